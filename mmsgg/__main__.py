@@ -1,0 +1,7 @@
+"""`python -m mmsgg`."""
+
+import sys
+
+from mmsgg.cli import main
+
+sys.exit(main())

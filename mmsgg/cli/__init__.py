@@ -1,0 +1,48 @@
+"""The `mmsgg` command.
+
+Each command is a module with `add_arguments(parser)` and `run(args)`, which returns the exit
+status or None. Modules import their heavy dependencies inside `run`, so `--help` is quick.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from mmsgg import __version__
+from mmsgg.errors import InputError
+
+COMMANDS = {
+    "demo": "train a tiny model on generated scenes, score it and draw some graphs",
+    "train": "train a config",
+    "test": "score a trained model",
+    "predict": "turn pictures into scene graphs",
+    "evaluate": "score any model's predictions",
+    "data": "check, count, draw or convert a data set",
+}
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="mmsgg", description="Scene graph generation.")
+    parser.add_argument("--version", action="version", version=f"mmsgg {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if argv and argv[0] == name:
+            module = import_module(f"mmsgg.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser.parse_args(argv)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status."""
+    args = _parse(sys.argv[1:] if argv is None else argv)
+    try:
+        return args.run(args) or 0
+    except (InputError, OSError) as error:
+        print(f"mmsgg: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("mmsgg: interrupted", file=sys.stderr)
+        return 130

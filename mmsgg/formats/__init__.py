@@ -1,0 +1,1 @@
+"""One reader per native format, each giving the same records."""

@@ -1,0 +1,7 @@
+"""Workarounds for mmcv, mmdet and MMEngine. Import this before any part of mmdet."""
+
+from mmsgg.upstream.compiled_ops import install_placeholder
+from mmsgg.upstream.opencv import require_opencv
+
+require_opencv()
+install_placeholder()
