@@ -1,1 +1,6 @@
-"""mmsgg."""
+"""Pictures and charts of scene graph records."""
+
+from mmsgg.visualization.figure import draw_graph
+from mmsgg.visualization.tail import plot_predicate_tail
+
+__all__ = ["draw_graph", "plot_predicate_tail"]

@@ -1,0 +1,92 @@
+"""Which part of a graph a drawing shows, and under which names and colours."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+from pycocotools import mask as coco
+
+from mmsgg.graph import Entity, SceneGraph
+from mmsgg.graph.exports import entity_names, numbered, one_line, ranked
+from mmsgg.visualization.canvas import Colour, entity_colour
+from mmsgg.visualization.fonts import drawable
+
+# A predicted entity that no drawn relation mentions needs this score to be drawn.
+CONFIDENT = 0.5
+
+
+@dataclass
+class Node:
+    entity: Entity
+    name: str
+    colour: Colour
+
+
+@dataclass
+class View:
+    """The positions of the relations and entities to draw."""
+
+    graph: SceneGraph
+    relations: list[int]
+    entities: list[int]
+
+
+def choose(graph: SceneGraph, max_relations: int, max_entities: int) -> View:
+    """The best relations and their entities, then other entities while there is room.
+
+    Without scores, the picture's rarest predicates come first: they say the most, where GQA
+    would otherwise show little but "to the left of".
+    """
+    counts = Counter(relation.predicate for relation in graph.relations)
+    unscored = [i for i, relation in enumerate(graph.relations) if relation.score is None]
+    unscored.sort(key=lambda i: counts[graph.relations[i].predicate])
+    relations = (ranked(graph) + unscored)[:max_relations]
+    drawn = [graph.relations[i] for i in relations]
+    related = dict.fromkeys(end for r in drawn for end in (r.subject, r.object))
+    scores = [1.0 if entity.score is None else entity.score for entity in graph.entities]
+    others = [i for i, score in enumerate(scores) if score >= CONFIDENT and i not in related]
+    others.sort(key=lambda i: -scores[i])
+    return View(graph, relations, [*related, *others[: max(0, max_entities - len(related))]])
+
+
+def nodes_of(view: View) -> dict[int, Node]:
+    names = entity_names(view.graph)
+    return {
+        i: Node(view.graph.entities[i], drawable(names[i]), entity_colour(rank))
+        for rank, i in enumerate(view.entities)
+    }
+
+
+def paired_nodes(predicted: View, true: View) -> tuple[dict[int, Node], dict[int, Node]]:
+    """The nodes of both views. An entity that is in both has one name and one colour."""
+    entities = list(true.graph.entities)
+    place = _twins(predicted.graph, predicted.entities, entities)
+    for i in predicted.entities:
+        if i not in place:
+            place[i] = len(entities)
+            entities.append(predicted.graph.entities[i])
+    names = numbered([one_line(entity.label) for entity in entities])
+    shown = dict.fromkeys([*true.entities, *place.values()])
+    looks = {i: (drawable(names[i]), entity_colour(rank)) for rank, i in enumerate(shown)}
+    return (
+        {i: Node(predicted.graph.entities[i], *looks[place[i]]) for i in predicted.entities},
+        {i: Node(entities[i], *looks[i]) for i in true.entities},
+    )
+
+
+def _twins(graph: SceneGraph, shown: Collection[int], true: list[Entity]) -> dict[int, int]:
+    """Gives each shown entity the free true one of its class whose box it overlaps best."""
+    twins: dict[int, int] = {}
+    for i in shown:
+        entity = graph.entities[i]
+        free = [
+            j for j, t in enumerate(true) if t.label == entity.label and j not in twins.values()
+        ]
+        if free:
+            boxes = np.array([entity.bbox, *(true[j].bbox for j in free)], dtype=float)
+            boxes[:, 2:] -= boxes[:, :2]
+            overlaps = coco.iou(boxes[:1], boxes[1:], [0] * len(free))[0]
+            if overlaps.max() >= 0.5:
+                twins[i] = free[overlaps.argmax()]
+    return twins
