@@ -1,0 +1,71 @@
+"""Predictions as JSON Lines, read and written one image at a time."""
+
+import codecs
+import gzip
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from mmsgg.errors import InputError
+from mmsgg.graph.files import open_bytes, replacing
+from mmsgg.graph.records import SceneGraph
+
+MAX_LINE_BYTES = 256 << 20
+# Not strict, so that a position may be written 1.0, as array libraries do.
+_decoder = msgspec.json.Decoder(SceneGraph, strict=False)
+_encoder = msgspec.json.Encoder()
+
+
+def read_predictions(path: str | Path) -> Iterator[tuple[int, SceneGraph]]:
+    """Each line's number, from 1, and record. Only the shape of a record is checked here."""
+    number = 1
+    try:
+        with open_bytes(Path(path)) as file:
+            while line := file.readline(MAX_LINE_BYTES + 1):
+                if not line.isspace():
+                    yield number, _decode(line.removeprefix(codecs.BOM_UTF8))
+                number += 1
+    except EOFError:
+        raise InputError(f"{path}, line {number}: the gzip file is cut off") from None
+    except (InputError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{path}, line {number}: {error}") from None
+
+
+def _decode(line: bytes) -> SceneGraph:
+    if len(line) > MAX_LINE_BYTES:
+        raise InputError(f"the line is longer than {MAX_LINE_BYTES >> 20} MB; write one per image")
+    try:
+        graph = _decoder.decode(line)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(_cause(line, str(error))) from None
+    if graph.image_id is None and graph.file_name is None:
+        raise InputError("the record has neither image_id nor file_name")
+    return graph
+
+
+def _cause(line: bytes, message: str) -> str:
+    """The decoder's message, with the likely reason before it."""
+    if found := re.search(rb'"(score|bbox)"\s*:\s*(?:\[[^]"]{0,200}?)?(NaN|-?Infinity)', line):
+        return f"non-finite {found[1].decode()} {found[2].decode()} at byte {found.start(2)}"
+    if line.lstrip().startswith(b"[") or line.strip() == b"{" or b'"images"' in line:
+        return f"predictions are JSON Lines, one image's record on each line ({message})"
+    if "truncated" in message or not (line.endswith(b"\n") or "`" in message):
+        return f"the line is cut off or damaged ({message})"
+    return message
+
+
+def prediction_line(graph: SceneGraph) -> bytes:
+    return _encoder.encode(graph) + b"\n"
+
+
+def write_lines(path: str | Path, lines: Iterable[bytes]) -> None:
+    """Writes lines as they come. `path` changes only once all of them are written."""
+    with replacing(Path(path)) as partial, open_bytes(partial, "wb") as file:
+        file.writelines(lines)
+
+
+def write_predictions(path: str | Path, graphs: Iterable[SceneGraph]) -> None:
+    write_lines(path, map(prediction_line, graphs))
