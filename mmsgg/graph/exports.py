@@ -101,7 +101,7 @@ def to_networkx(graph: SceneGraph) -> "networkx.MultiDiGraph":
     """A multigraph whose nodes are positions in `entities` and edge keys those in `relations`.
 
     Nodes have `name`, `label`, `bbox`, `score`, `mask` and `crowd`, and edges `predicate` and
-    `score`. What the record lacks is left out, as NetworkX's file writers refuse None.
+    `score`. What the record lacks is left out.
     """
     import networkx
 

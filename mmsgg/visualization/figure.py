@@ -33,7 +33,7 @@ class _Row:
     view: View
     nodes: dict[int, Node]
     heading: list[Word] = field(default_factory=list)
-    verdicts: dict[int, Verdict] = field(default_factory=dict)
+    verdicts: dict[int, Verdict] | None = None
 
 
 def draw_graph(
@@ -58,8 +58,8 @@ def draw_graph(
             They are marked in both rows, and the other true relations are marked as missed.
         max_relations: How many relations to draw, up to 200: the best, or without scores those
             with the picture's rarest predicates.
-        max_entities: Entities outside these relations are added while there are fewer than this
-            many, up to 200. Those with a score below 0.5 are not.
+        max_entities: Entities that have no relation (any, if no relation is drawn) are added
+            while there are fewer than this many, up to 200. Those scored below 0.5 are not.
         scale: Resolution, from 0.25 to 4. At 1 the photograph is 440 to 640 pixels high; 2 or 3
             suits print.
     """
@@ -143,7 +143,7 @@ def _compose(picture: np.ndarray, rows: list[_Row], scale: float) -> Image.Image
     panes = [draw_photograph(photo, shape, row.nodes.values(), scale).image for row in rows]
     captions = [_caption(row) for row in rows]
     heights = [max(p.height, d.height) / scale for p, d in zip(panes, diagrams, strict=True)]
-    left = MARGIN + panes[0].width / scale + GAP
+    left = MARGIN + max(pane.width for pane in panes) / scale + GAP
     right = max(
         left + max(d.width for d in diagrams) / scale, MARGIN + max(map(words_width, captions))
     )

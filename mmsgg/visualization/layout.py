@@ -8,7 +8,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, product
 
 import numpy as np
 
@@ -17,11 +17,11 @@ from mmsgg.graph import Box
 Size = tuple[float, float]
 Pair = tuple[int, int]
 
-GUTTER = 34  # Between columns.
-SPACING = 9  # Between the slots of a column.
-PORT = 9  # Between edges where they meet a node.
+GUTTER = 40  # Between columns.
+SPACING = 13  # Between the slots of a column.
+PORT = 10  # Between edges where they meet a node.
 ARROW = 9
-PART_GAP = 18  # Between unconnected parts.
+PART_GAP = 20  # Between unconnected parts.
 MIN_WIDTH = 480  # Small parts share a row up to this width.
 _ALONG = np.linspace(0, 1, 17)
 # A cubic Bezier curve from (0, 0) to (1, 1) that is level at both ends.
@@ -71,7 +71,7 @@ def lay_out(nodes: Sequence[Size], edges: Sequence[Pair], labels: Sequence[Size]
         for i, (a, b) in sorted(own.items(), key=lambda e: abs(layers[e[1][0]] - layers[e[1][1]])):
             chains[i] = _chain(i, node_slots[a], node_slots[b], labels[i], load)
         slots = [node_slots[node] for node in members] + [s for i in own for s in chains[i][1:-1]]
-        _arrange(slots)
+        _arrange(slots, [chains[i][1:-1] for i in own])
         parts.append(slots)
     width, height = _pack(parts)
     ordered = [chains[i] for i in range(len(edges))]
@@ -103,20 +103,19 @@ def _choose_layers(nodes: list[int], edges: list[Pair]) -> dict[int, int]:
         around[b].append((a, -1))
     layers: dict[int, int] = {}
 
-    def cost(node: int, layer: int) -> float:
-        steps = [(layers[n] - layer) * sign for n, sign in around[node] if n in layers]
-        if 0 in steps:
-            return np.inf
+    def cost(node: int, layer: int, clash: float = 1e6) -> float:
+        steps = [(layers[n] - layer) * sign for n, sign in around[node]]
         crowd = sum(at == layer for n, at in layers.items() if n != node)
-        length = sum(step if step > 0 else 0.9 - step for step in steps)
+        length = sum((step if step > 0 else 1.2 - step) if step else clash for step in steps)
         return length + 0.1 * crowd + 4 * max(0, layer - 3)
 
     rng, tries = random.Random(0), []
     for _ in range(min(len(edges), 12) or 1):
         layers = {node: rng.randrange(4) for node in nodes}
-        for node in 3 * rng.sample(nodes, len(nodes)):
+        # Sharing a neighbour's layer is cheap at first, so that nodes can pass each other.
+        for clash, node in product((1.5, 3, 1e6, 1e6), rng.sample(nodes, len(nodes))):
             options = range(max(3, *layers.values()) + 2)
-            layers[node] = min((cost(node, layer), layer) for layer in options)[1]
+            layers[node] = min((cost(node, layer, clash), layer) for layer in options)[1]
         tries.append(
             (sum(cost(*item) for item in layers.items()) + len({*layers.values()}), layers)
         )
@@ -138,8 +137,8 @@ def _chain(edge: int, start: Slot, end: Slot, label: Size, load: Counter[int]) -
     return chain
 
 
-def _arrange(slots: list[Slot]) -> None:
-    """Places the slots of one connected part, with its top left corner at the origin."""
+def _arrange(slots: list[Slot], runs: list[list[Slot]]) -> None:
+    """Places one connected part, whose edges pass the slots in `runs`, from the origin."""
     columns = [[s for s in slots if s.column == c] for c in range(max(s.column for s in slots) + 1)]
     x = 0.0
     for index, column in enumerate(columns):
@@ -153,7 +152,8 @@ def _arrange(slots: list[Slot]) -> None:
     columns = _untangle(columns)
     for column in (columns + columns[::-1]) * 8:
         _stack(column, [_pull(slot, -1, 1) for slot in column])
-    top = min(slot.box[1] for slot in slots)
+    _straighten(columns, [run for run in runs if len(run) > 1])
+    top = min(slot.box[1] for slot in slots) - 1  # Room for the width of a line.
     for slot in slots:
         slot.y -= top
 
@@ -168,7 +168,7 @@ def _stack(column: list[Slot], wanted: list[float]) -> None:
     """Moves slots as near to the wanted heights as order and spacing allow (least squares)."""
     offsets = [0.0]
     for above, below in pairwise(column):
-        offsets.append(offsets[-1] + (above.height + below.height) / 2 + SPACING)
+        offsets.append(offsets[-1] + _distance(above, below))
     blocks: list[tuple[float, int]] = []  # Touching slots move as one: (sum of shifts, count).
     for height, offset in zip(wanted, offsets, strict=True):
         total, count = height - offset, 1
@@ -179,6 +179,26 @@ def _stack(column: list[Slot], wanted: list[float]) -> None:
     shifts = [total / count for total, count in blocks for _ in range(count)]
     for slot, shift, offset in zip(column, shifts, offsets, strict=True):
         slot.y = shift + offset
+
+
+def _straighten(columns: list[list[Slot]], runs: list[list[Slot]]) -> None:
+    """Levels each long edge, pushing aside what is in its way.
+
+    Edges that cross cannot both be level, so the number of rounds is fixed.
+    """
+    for run in runs * 3:
+        level = sum(slot.y for slot in run) / len(run)
+        for slot in run:
+            column, slot.y = columns[slot.column], level
+            at = column.index(slot)
+            for above, below in pairwise(column[at:]):
+                below.y = max(below.y, above.y + _distance(above, below))
+            for below, above in pairwise(column[at::-1]):
+                above.y = min(above.y, below.y - _distance(above, below))
+
+
+def _distance(above: Slot, below: Slot) -> float:
+    return (above.height + below.height) / 2 + SPACING
 
 
 def _untangle(columns: list[list[Slot]]) -> list[list[Slot]]:
@@ -214,8 +234,9 @@ def _pack(parts: list[list[Slot]]) -> Size:
     ]
     limit = max([MIN_WIDTH, *(width for width, _ in sizes)])
     x = y = right = bottom = 0.0
+    first_loner = next((part for part in parts if len(part) == 1), None)
     for part, (width, height) in zip(parts, sizes, strict=True):
-        if x + width > limit:
+        if x and (x + width > limit or part is first_loner):
             x, y = 0, bottom + PART_GAP
         for slot in part:
             slot.x, slot.y = slot.x + x, slot.y + y

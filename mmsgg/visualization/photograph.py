@@ -1,6 +1,6 @@
 """The photograph half of a drawing: boxes or masks, and name tags that keep clear of each other."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 import numpy as np
 from PIL import Image
@@ -9,12 +9,13 @@ from mmsgg import masks
 from mmsgg.graph import Rle
 from mmsgg.visualization.canvas import INK, Canvas, Colour, mix
 from mmsgg.visualization.fonts import text_width
-from mmsgg.visualization.view import Node
+from mmsgg.visualization.view import Node, area
 
-TAG_TEXT, TAG_HEIGHT = 13, 19
+TAG_TEXT, TAG_HEIGHT, OUTLINE = 13, 19, 2.6
 # A thin strip gets white space around it, for its tags.
 MIN_SIDE = 260
-MASK_OPACITY = 0.42
+# A mask that fills the picture is tinted least, or sky and grass would drown the photograph.
+MASK_OPACITIES = 0.5, 0.22
 
 
 def fit(picture: np.ndarray, width: float, height: float) -> Image.Image:
@@ -25,14 +26,14 @@ def fit(picture: np.ndarray, width: float, height: float) -> Image.Image:
 
 
 def draw_photograph(
-    photo: Image.Image, shape: tuple[int, int], nodes: Iterable[Node], scale: float
+    photo: Image.Image, shape: tuple[int, int], nodes: Collection[Node], scale: float
 ) -> Canvas:
     """Marks the nodes on `photo`, which is resized from the (height, width) that they refer to."""
     size = np.array(photo.size) / scale
-    pane = np.maximum(size, MIN_SIDE)
+    pane = np.maximum(size, (max([MIN_SIDE, *(_tag_width(node) + 2 for node in nodes)]), MIN_SIDE))
     corner = (pane - size) / 2
     # Large regions go first, so that small ones stay visible on top of them.
-    nodes = sorted(nodes, key=lambda n: -np.subtract(n.entity.bbox[2:], n.entity.bbox[:2]).prod())
+    nodes = sorted(nodes, key=lambda node: -area(node.entity))
     photo = photo.copy()
     hearts = [
         _paint_mask(photo, node.entity.mask, shape, node.colour) if node.entity.mask else None
@@ -47,7 +48,9 @@ def draw_photograph(
             ends * (size - 1 / scale) if heart is None else np.stack([heart] * 2) / scale
         )
         if heart is None:
-            canvas.box(tuple(box.ravel()), None, node.colour, width=2.6)
+            # Outlines lie inside their box, except where they would fill it.
+            box += np.outer((-OUTLINE, OUTLINE), box[1] - box[0] < 4 * OUTLINE)
+            canvas.box(tuple(box.ravel()), None, node.colour, OUTLINE)
         boxes.append(box)
     # Small entities have the least room, so they choose first.
     _draw_tags(canvas, nodes[::-1], boxes[::-1], pane)
@@ -65,7 +68,10 @@ def _paint_mask(
         return None
     region = np.asarray(small.crop(bounds)).view(bool)
     inner = _erode(_erode(region))
-    alpha = region * np.uint8(255) - inner * np.uint8(255 * (1 - MASK_OPACITY))
+    opacity = np.interp(
+        np.count_nonzero(region) / photo.width / photo.height, (0, 0.2), MASK_OPACITIES
+    )
+    alpha = region * np.uint8(255) - inner * np.uint8(255 * (1 - opacity))
     corner = bounds[1], bounds[0]
     photo.paste(colour, corner, Image.fromarray(alpha).transpose(Image.Transpose.TRANSPOSE))
     step = 1 + min(region.shape) // 32
@@ -83,6 +89,10 @@ def _erode(region: np.ndarray) -> np.ndarray:
     inner[1:-1, 1:-1] = region[1:-1, 1:-1] & region[:-2, 1:-1] & region[2:, 1:-1]
     inner[1:-1, 1:-1] &= region[1:-1, :-2] & region[1:-1, 2:]
     return inner
+
+
+def _tag_width(node: Node) -> float:
+    return text_width(node.name, TAG_TEXT) + 10
 
 
 def place_tags(boxes: list[np.ndarray], widths: list[float], pane: np.ndarray) -> np.ndarray:
@@ -115,7 +125,7 @@ def place_tags(boxes: list[np.ndarray], widths: list[float], pane: np.ndarray) -
 def _draw_tags(
     canvas: Canvas, nodes: list[Node], boxes: list[np.ndarray], pane: np.ndarray
 ) -> None:
-    tags = place_tags(boxes, [text_width(node.name, TAG_TEXT) + 10 for node in nodes], pane)
+    tags = place_tags(boxes, [_tag_width(node) for node in nodes], pane)
     for node, box, tag in zip(nodes, boxes, tags, strict=True):
         # A tag that had to leave its box is tied to the nearest corner.
         corners = np.array([(x, y) for x in box[:, 0] for y in box[:, 1]])

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 from mmsgg.errors import InputError
 from mmsgg.graph.files import replacing
-from mmsgg.visualization.fonts import drawable, font_for
+from mmsgg.visualization.fonts import drawable, font_for, text_width
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_BARS, BARS_PER_ROW = 480, 80
+NAME_SIZE = 8.5
 _SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 
 
@@ -33,14 +34,13 @@ def plot_predicate_tail(counts: Mapping[str, int], path: str | Path) -> None:
     per_row = max(1, ceil(len(bars) / rows))
     # In inches. Sizing by hand saves the second drawing pass of a layout engine.
     width, plot_height = max(5.5, 1 + 0.16 * per_row), 2.4 if rows == 1 else 1.4
-    name_height = 0.25 + 0.075 * max(
-        (len(n) + sum(c > "\u2e7f" for c in n) for n, _ in bars), default=0
-    )
+    longest = max((text_width(name, NAME_SIZE) for name, _ in bars), default=0)
+    name_height = 0.25 + longest / 72
     height = 0.45 + rows * (plot_height + name_height)
     figure = Figure(figsize=(width, height))
     for row in range(rows):
         bottom = (rows - 1 - row) * (plot_height + name_height) + name_height
-        axes = figure.add_axes((0.8 / width, bottom / height, 1 - 1 / width, plot_height / height))
+        axes = figure.add_axes((1 / width, bottom / height, 1 - 1.2 / width, plot_height / height))
         axes.set(
             yscale="log", ylim=(0.7, 2 * max([5, *counts.values()])), xlim=(-0.7, per_row - 0.3)
         )
@@ -63,10 +63,10 @@ def _draw_bars(axes: "Axes", bars: list[tuple[str, int]]) -> None:
     axes.tick_params(labelsize=8)
     axes.grid(axis="y", color="0.88")
     axes.spines[["top", "right"]].set_visible(False)
-    style = {"ha": "center", "rotation": 90, "transform": axes.get_xaxis_transform()}
+    style: dict = {"ha": "center", "rotation": 90, "transform": axes.get_xaxis_transform()}
     for x, (name, count) in enumerate(bars):
         # A font for another script has Latin letters too, so the highest character chooses.
-        font = FontProperties(fname=font_for(max(name, default=" ")), size=8.5)
+        font = FontProperties(fname=font_for(max(name, default=" ")), size=NAME_SIZE)
         axes.text(x, -0.03, name, va="top", font=font, parse_math=False, usetex=False, **style)
         if not count:
             axes.text(x, 0.03, "0", va="bottom", fontsize=8, color="0.4", **style)

@@ -12,7 +12,7 @@ from mmsgg.graph.exports import entity_names, numbered, one_line, ranked
 from mmsgg.visualization.canvas import Colour, entity_colour
 from mmsgg.visualization.fonts import drawable
 
-# A predicted entity that no drawn relation mentions needs this score to be drawn.
+# A predicted entity that has no relation needs this score to be drawn.
 CONFIDENT = 0.5
 
 
@@ -32,21 +32,30 @@ class View:
     entities: list[int]
 
 
+def area(entity: Entity) -> float:
+    x1, y1, x2, y2 = entity.bbox
+    return (x2 - x1) * (y2 - y1)
+
+
 def choose(graph: SceneGraph, max_relations: int, max_entities: int) -> View:
-    """The best relations and their entities, then other entities while there is room.
+    """The best relations and their entities, then unrelated entities while there is room.
 
     Without scores, the picture's rarest predicates come first: they say the most, where GQA
-    would otherwise show little but "to the left of".
+    would otherwise show little but "to the left of". Among those, large entities come first.
     """
     counts = Counter(relation.predicate for relation in graph.relations)
     unscored = [i for i, relation in enumerate(graph.relations) if relation.score is None]
-    unscored.sort(key=lambda i: counts[graph.relations[i].predicate])
+    areas = [area(entity) for entity in graph.entities]
+    keys = [(counts[r.predicate], -areas[r.subject] * areas[r.object]) for r in graph.relations]
+    unscored.sort(key=keys.__getitem__)
     relations = (ranked(graph) + unscored)[:max_relations]
     drawn = [graph.relations[i] for i in relations]
     related = dict.fromkeys(end for r in drawn for end in (r.subject, r.object))
     scores = [1.0 if entity.score is None else entity.score for entity in graph.entities]
-    others = [i for i, score in enumerate(scores) if score >= CONFIDENT and i not in related]
-    others.sort(key=lambda i: -scores[i])
+    # Beside nodes that have arrows, one that has none must really have no relation.
+    taken = {end for r in graph.relations for end in (r.subject, r.object)} if drawn else set()
+    others = [i for i, score in enumerate(scores) if score >= CONFIDENT and i not in taken]
+    others.sort(key=lambda i: (-scores[i], -areas[i]))
     return View(graph, relations, [*related, *others[: max(0, max_entities - len(related))]])
 
 
