@@ -5,6 +5,9 @@ from pycocotools import mask as coco
 
 from mmsgg.graph import Rle
 
+# No picture is this wide, and a polygon takes memory in proportion to its outline.
+MAX_COORDINATE = 1_000_000
+
 
 def encode(pixels: np.ndarray) -> Rle:
     """The RLE of a boolean [H, W] array."""
@@ -23,3 +26,34 @@ def to_coco(mask: Rle | list[list[float]], height: int, width: int) -> dict:
 def decode(mask: Rle | list[list[float]], height: int, width: int) -> np.ndarray:
     """The boolean [H, W] pixels of a mask."""
     return coco.decode(to_coco(mask, height, width)).view(bool)
+
+
+def _run_lengths(counts: str) -> np.ndarray:
+    """The runs of a compressed RLE: signed numbers in 5-bit groups, and from the fourth on,
+    differences from the run before last."""
+    codes = np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - 48
+    ends = np.flatnonzero(codes & 32 == 0) + 1
+    if not len(ends) or ends[-1] != len(codes) or (codes >> 6).any():
+        return np.array([-1])
+    sizes = np.diff(ends, prepend=0)
+    shifts = 5 * (np.arange(len(codes)) - np.repeat(ends - sizes, sizes))
+    runs = np.add.reduceat((codes & 31) << shifts, ends - sizes)
+    runs -= (codes[ends - 1] >> 4 & 1) << 5 * sizes
+    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    return runs
+
+
+def fault(mask: Rle | list[list[float]], height: int | None, width: int | None) -> str | None:
+    """Why a mask cannot be used, if it cannot. pycocotools checks none of this, and may hang."""
+    if not isinstance(mask, Rle):
+        if not mask or any(len(polygon) < 6 or len(polygon) % 2 for polygon in mask):
+            return "a mask needs polygons of at least three x, y points each"
+        inside = all(abs(value) < MAX_COORDINATE for polygon in mask for value in polygon)
+        return None if inside else f"a polygon's point is not a number below {MAX_COORDINATE:,}"
+    rows, columns = mask.size
+    if (height or rows, width or columns) != mask.size:
+        return f"the mask's size is {list(mask.size)}, but [height, width] is {[height, width]}"
+    runs = _run_lengths(mask.counts) if isinstance(mask.counts, str) else np.array(mask.counts)
+    if min(mask.size) < 1 or runs.sum() != rows * columns or runs.min() < 0:
+        return f"the mask's counts do not add up to its size {list(mask.size)}"
+    return None

@@ -1,1 +1,22 @@
-"""mmsgg."""
+"""One dataset class over every format, with its transforms and samplers."""
+
+import mmsgg.upstream  # noqa: F401
+from mmsgg.datasets.dataset import SceneGraphDataset
+from mmsgg.datasets.loading import LoadPicture, LoadSceneGraph, PackSceneGraph
+from mmsgg.datasets.pipeline import build_pipeline
+from mmsgg.datasets.samplers import BiLevelSampler, ClassBalancedSampler, SeededSampler
+from mmsgg.datasets.transforms import SceneGraphCrop, SceneGraphFilter, SceneGraphFlip
+
+__all__ = [
+    "BiLevelSampler",
+    "ClassBalancedSampler",
+    "LoadPicture",
+    "LoadSceneGraph",
+    "PackSceneGraph",
+    "SceneGraphCrop",
+    "SceneGraphDataset",
+    "SceneGraphFilter",
+    "SceneGraphFlip",
+    "SeededSampler",
+    "build_pipeline",
+]

@@ -1,0 +1,127 @@
+"""The one dataset class, over any format."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mmengine.logging import print_log
+from torch.utils.data import Dataset
+
+from mmsgg import formats
+from mmsgg.datasets.loading import LoadPicture
+from mmsgg.datasets.pipeline import build_pipeline, steps
+from mmsgg.datasets.seeding import Draw, seeded
+from mmsgg.errors import InputError, suggestion
+from mmsgg.formats.checks import refuse
+from mmsgg.formats.report import missing_pictures
+from mmsgg.graph import SceneGraph, Vocabulary
+from mmsgg.registry import DATASETS
+
+
+def _as_vocabulary(names: Mapping[str, Sequence[str]] | Vocabulary | None) -> Vocabulary | None:
+    if isinstance(names, Mapping):
+        return Vocabulary(**{kind: tuple(listed) for kind, listed in names.items()})
+    return names
+
+
+def _one_per_pair(graph: SceneGraph) -> list[int]:
+    """The positions of one relation for each pair, drawn evenly from the pair's relations."""
+    pairs = defaultdict(list)
+    for i, relation in enumerate(graph.relations):
+        pairs[relation.subject, relation.object].append(i)
+    return [group[np.random.randint(len(group))] for group in pairs.values()]
+
+
+@DATASETS.register_module()
+class SceneGraphDataset(Dataset):
+    """One split of a data set folder. docs/formats.md explains the options.
+
+    `test_mode` adds the untouched record to each sample, as `gt_graph`, and rules out any random
+    choice of labels.
+    """
+
+    def __init__(
+        self,
+        data_root: str | Path,
+        split: str = "train",
+        pipeline: Sequence[dict | Callable] = (),
+        test_mode: bool = False,
+        vocabulary: Mapping[str, Sequence[str]] | Vocabulary | None = None,
+        holdout: float | None = None,
+        one_predicate_per_pair: bool = False,
+        filters: Mapping[str, Any] | None = None,
+    ) -> None:
+        if Path(data_root).is_file():
+            raise InputError(f"{data_root}: give the data set's folder, not one of its files")
+        if test_mode and one_predicate_per_pair:
+            raise InputError("one_predicate_per_pair draws labels at random; it is for training")
+        self.data_root, self.split, self.test_mode = data_root, split, test_mode
+        self.one_predicate_per_pair = one_predicate_per_pair
+        self.pipeline = build_pipeline(pipeline)
+        flat = list(steps(self.pipeline.transforms))
+        self._masks = test_mode or any(getattr(step, "with_mask", False) for step in flat)
+        rules = _as_filters(filters or {})
+        self.annotations = formats.read(
+            data_root, split, filters=rules, vocabulary=_as_vocabulary(vocabulary), holdout=holdout
+        )
+        self.vocabulary = self.annotations.vocabulary
+        if dropped := ", ".join(f"{n:,} {kind}" for kind, n in rules.dropped.items() if n):
+            print_log(f"{self.annotations.path}: the filters left out {dropped}", "current")
+        if not len(self):
+            raise InputError(f"{self.annotations.path}: the {split} split has no images to use")
+        if any(isinstance(step, LoadPicture) for step in flat):
+            # Now, and not hours into an epoch.
+            refuse(list(missing_pictures(self.annotations)))
+
+    @property
+    def metainfo(self) -> dict[str, tuple[str, ...]]:
+        names = self.vocabulary
+        return {"classes": names.entities, "predicates": names.predicates, "stuff": names.stuff}
+
+    def predicate_counts(self) -> np.ndarray:
+        """int [P]: the number of relations of each predicate, before any resampling."""
+        return self.annotations.predicate_counts()
+
+    def seen_triplets(self) -> set[tuple[str, str, str]]:
+        """The (subject, predicate, object) names that occur; any other triplet is zero-shot."""
+        classes, predicates = self.vocabulary.entities, self.vocabulary.predicates
+        rows = np.unique(self.annotations.triplets(), axis=0).tolist()
+        return {(classes[s], predicates[p], classes[o]) for s, o, p in rows}
+
+    def __len__(self) -> int:
+        return len(self.annotations)
+
+    def __getitem__(self, index: int | Draw) -> dict:
+        if not isinstance(index, Draw):
+            if not self.test_mode:
+                # Another sampler's index: augmentation follows the global generators.
+                return self._load(index, ())
+            index = Draw(index, (range(len(self))[index],))
+        with seeded(index.seed):
+            return self._load(index.image, index.ignore_rates)
+
+    def _load(self, index: int, ignore_rates: Sequence[float]) -> dict:
+        graph = self.annotations.graph(index, masks=self._masks)
+        results = {"graph": graph, "vocabulary": self.vocabulary, "img_id": graph.key}
+        if graph.file_name:
+            results["img_path"] = str(self.annotations.picture_path(index))
+        if self.test_mode:
+            if any(ignore_rates):
+                raise InputError("validation and test labels are never resampled")
+            return self.pipeline(results | {"gt_graph": graph})
+        ignored = np.flatnonzero(np.random.random(len(ignore_rates)) < ignore_rates).tolist()
+        if self.one_predicate_per_pair:
+            kept = _one_per_pair(graph)
+            graph.relations = [graph.relations[i] for i in kept]
+            ignored = np.flatnonzero(np.isin(kept, ignored)).tolist()
+        return self.pipeline(results | {"ignored_relations": set(ignored)})
+
+
+def _as_filters(options: Mapping[str, Any]) -> formats.Filters:
+    known = formats.Filters.__match_args__
+    for name in options:
+        if name not in known:
+            raise InputError(f"there is no data set filter {name!r}{suggestion(name, known)}")
+    return formats.Filters(**options)

@@ -1,0 +1,114 @@
+"""The faults that make a record unusable. Every reader's records pass through here."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from mmsgg.errors import InputError, suggestion
+from mmsgg.formats.base import Problem, Split
+from mmsgg.graph import SceneGraph, Vocabulary
+from mmsgg.masks import MAX_COORDINATE, fault
+
+_SHOWN = 5
+# Looking for a near name is slow, and a file with the wrong lists has a million unknown labels.
+_SUGGESTIONS = 100
+
+
+def check_class_lists(path: Path, vocabulary: Vocabulary) -> None:
+    for names in (vocabulary.entities, vocabulary.predicates):
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"{path}: a class list has {repeated[0]!r} more than once")
+    if strays := set(vocabulary.stuff) - set(vocabulary.entities):
+        raise InputError(f"{path}: the stuff class {min(strays)!r} is not an entity class")
+
+
+class Checker:
+    """Finds a record's faults, given the names that it may use and what to call their list."""
+
+    def __init__(self, vocabulary: Vocabulary, list_name: str) -> None:
+        self.classes, self.predicates = set(vocabulary.entities), set(vocabulary.predicates)
+        self.list_name = list_name
+        self.hints: dict[str, str] = {}
+
+    def _unknown(self, kind: str, name: str, known: set[str]) -> str:
+        if name not in self.hints and len(self.hints) < _SUGGESTIONS:
+            self.hints[name] = suggestion(name, known)
+        return f"the {kind} {name!r} is not in {self.list_name}{self.hints.get(name, '')}"
+
+    def faults(self, graph: SceneGraph) -> Iterator[str]:
+        # This runs for every entity of a data set, so the sound case is one test on locals.
+        classes, low, high = self.classes, -float(MAX_COORDINATE), float(MAX_COORDINATE)
+        for i, entity in enumerate(graph.entities):
+            x1, y1, x2, y2 = entity.bbox
+            if not (low < x1 <= x2 < high and low < y1 <= y2 < high):
+                yield f"entity {i}: the box {list(entity.bbox)} {_box_fault(entity.bbox)}"
+            if entity.label not in classes:
+                yield f"entity {i}: {self._unknown('label', entity.label, classes)}"
+        count, predicates = len(graph.entities), self.predicates
+        for i, r in enumerate(graph.relations):
+            if not (0 <= r.subject < count and 0 <= r.object < count):
+                end = f"object {r.object}" if 0 <= r.subject < count else f"subject {r.subject}"
+                yield f"relation {i}: {end} is out of range; its {count} entities count from 0"
+            if r.predicate not in predicates:
+                yield f"relation {i}: {self._unknown('predicate', r.predicate, predicates)}"
+
+
+def _box_fault(box: tuple[float, ...]) -> str:
+    if all(abs(value) < MAX_COORDINATE for value in box):
+        return "is reversed; boxes are x1, y1, x2, y2 with x1 <= x2 and y1 <= y2"
+    return f"is not four finite numbers below {MAX_COORDINATE:,}"
+
+
+def _header_faults(graph: SceneGraph, seen: set[str]) -> Iterator[str]:
+    if graph.image_id is None and not graph.file_name:
+        yield f"it has neither image_id nor file_name, and comes after {len(seen)} other images"
+    elif graph.key in seen:
+        yield "the image id is repeated"
+    for side in (graph.width, graph.height):
+        if side is not None and not 0 < side < MAX_COORDINATE:
+            yield f"a width or height of {side} is impossible"
+
+
+def sound_records(split: Split, problems: list[Problem]) -> Iterator[SceneGraph]:
+    """The records that have no fault. The faults of the others are added to `problems`."""
+    check_class_lists(split.path, split.vocabulary)
+    checker, seen = Checker(split.declared or split.vocabulary, "the class list"), set[str]()
+    for graph in split.records:
+        if isinstance(graph, Problem):
+            problems.append(graph)
+            continue
+        if graph.file_name:
+            graph.file_name = graph.file_name.replace("\\", "/")
+        causes = [*_header_faults(graph, seen), *checker.faults(graph)]
+        seen.add(graph.key)
+        if causes:
+            problems.extend(Problem(str(split.path), graph.key, cause) for cause in causes)
+        else:
+            yield graph
+
+
+def check_masks(graph: SceneGraph, masks: bool) -> SceneGraph:
+    """Masks are checked when a record is asked for: it is slow, and box models need none."""
+    for i, entity in enumerate(graph.entities):
+        if entity.mask is not None and (cause := fault(entity.mask, graph.height, graph.width)):
+            raise InputError(f"entity {i}: {cause}")
+    return graph
+
+
+def size_fault(graph: SceneGraph, width: int, height: int) -> str | None:
+    """How a record's size disagrees with its upright picture's, if it does."""
+    if (graph.width or width, graph.height or height) == (width, height):
+        return None
+    cause = f"the labels say {graph.width}x{graph.height}, but the picture is {width}x{height}"
+    if (graph.height, graph.width) == (width, height):
+        cause += "; sizes and boxes must be those of the picture after its EXIF rotation"
+    return cause
+
+
+def refuse(problems: list[Problem]) -> None:
+    """Raises if there are any problems, and shows the first few."""
+    if problems:
+        lines = list(map(str, problems[:_SHOWN]))
+        if len(problems) > _SHOWN:
+            lines.append(f"and {len(problems) - _SHOWN:,} more; `mmsgg data check` lists them")
+        raise InputError("\n".join(lines))

@@ -1,0 +1,67 @@
+"""The rules by which benchmarks leave labels out. None of them is random."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from mmsgg.graph import Box, Relation, SceneGraph
+from mmsgg.graph.annotations import Pictures
+
+
+def _touch(a: Box, b: Box) -> bool:
+    return a[0] <= b[2] and b[0] <= a[2] and a[1] <= b[3] and b[1] <= a[3]
+
+
+@dataclass
+class Filters:
+    """Which labels to leave out; docs/formats.md explains each. `dropped` counts what went."""
+
+    drop_empty_boxes: bool = False
+    drop_negative_boxes: bool = False
+    drop_predicates: Sequence[str] = ()
+    drop_disjoint_pairs: bool = False
+    drop_repeated_triplets: bool = False
+    drop_unrelated_images: bool = False
+    drop_missing_pictures: bool = False
+    dropped: Counter[str] = field(default_factory=Counter, init=False)
+
+    def apply(self, graph: SceneGraph, pictures: Pictures) -> bool:
+        """Edits a checked record in place, and says whether its image stays."""
+        entities, relations = len(graph.entities), len(graph.relations)
+        if self.drop_empty_boxes or self.drop_negative_boxes:
+            self._filter_entities(graph)
+        self._filter_relations(graph)
+        if (self.drop_unrelated_images and not graph.relations) or (
+            self.drop_missing_pictures and not pictures.find(graph.file_name)
+        ):
+            self.dropped.update(images=1, entities=entities, relations=relations)
+            return False
+        self.dropped["entities"] += entities - len(graph.entities)
+        self.dropped["relations"] += relations - len(graph.relations)
+        return True
+
+    def _filter_entities(self, graph: SceneGraph) -> None:
+        empty, negative = self.drop_empty_boxes, self.drop_negative_boxes
+        kept = [
+            i
+            for i, (x1, y1, x2, y2) in enumerate([entity.bbox for entity in graph.entities])
+            if not ((empty and (x2 <= x1 or y2 <= y1)) or (negative and (x1 < 0 or y1 < 0)))
+        ]
+        if len(kept) < len(graph.entities):
+            moved = {old: new for new, old in enumerate(kept)}
+            graph.entities = [graph.entities[i] for i in kept]
+            graph.relations = [
+                Relation(moved[r.subject], moved[r.object], r.predicate, r.score)
+                for r in graph.relations
+                if r.subject in moved and r.object in moved
+            ]
+
+    def _filter_relations(self, graph: SceneGraph) -> None:
+        kept, ends = graph.relations, graph.entities
+        if self.drop_predicates:
+            kept = [r for r in kept if r.predicate not in self.drop_predicates]
+        if self.drop_disjoint_pairs:
+            kept = [r for r in kept if _touch(ends[r.subject].bbox, ends[r.object].bbox)]
+        if self.drop_repeated_triplets:
+            kept = list({(r.subject, r.object, r.predicate): r for r in kept}.values())
+        graph.relations = kept

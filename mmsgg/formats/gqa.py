@@ -1,0 +1,107 @@
+"""GQA's scene graphs (Hudson and Manning, 2019).
+
+The official files are the splits train and val. With SGTR's two lists of image ids beside them,
+the splits are SGTR's: val is the start of the training list, and test is the official val.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Raw, Struct
+
+from mmsgg.formats import base
+from mmsgg.graph import Entity, Relation, SceneGraph, Vocabulary
+from mmsgg.graph.annotations import Pictures
+
+NAME = "GQA"
+_FILES = {
+    split: (f"{split}_sceneGraphs.json", f"sceneGraphs/{split}_sceneGraphs.json")
+    for split in ("train", "val")
+}
+MARKERS = tuple(name for names in _FILES.values() for name in names)
+_SGTR_SOURCES = {"train": "train", "val": "train", "test": "val"}
+_SGTR_VAL_SHARE = 0.08
+
+
+class _Edge(Struct, gc=False):
+    name: str
+    object: str | int
+
+
+class _Object(Struct, gc=False):
+    name: str
+    x: float
+    y: float
+    w: float
+    h: float
+    relations: list[_Edge]
+
+
+class _Image(Struct, gc=False):
+    objects: dict[str, _Object]
+    width: int | None = None
+    height: int | None = None
+
+
+_decode = base.decoder(_Image)
+
+
+def _has_id_lists(path: Path) -> bool:
+    return base.find(path.parent, "*_images_id_list.json") is not None
+
+
+def split_files(folder: Path) -> dict[str, Path]:
+    files = base.existing(folder, _FILES)
+    if not any(map(_has_id_lists, files.values())):
+        return files
+    return {split: base.require(folder, *_FILES[file]) for split, file in _SGTR_SOURCES.items()}
+
+
+def _listed_ids(path: Path, split: str, images: int) -> list[str]:
+    listing = base.require(path.parent, f"{_SGTR_SOURCES[split]}_images_id_list.json")
+    ids = list(map(str, base.read_json(listing, list[str | int])))
+    held = max(1, int(_SGTR_VAL_SHARE * images))
+    return {"train": ids[held:], "val": ids[:held], "test": ids}[split]
+
+
+def _vocabulary(files: dict[Path, dict[str, Raw]]) -> Vocabulary:
+    classes, predicates = set(), set()
+    for raw in (raw for images in files.values() for raw in images.values()):
+        # A malformed image is reported when its own split is read.
+        with suppress(ValueError, msgspec.DecodeError):
+            objects = _decode(raw).objects.values()
+            classes.update([thing.name for thing in objects])
+            predicates.update([edge.name for thing in objects for edge in thing.relations])
+    return Vocabulary(tuple(sorted(classes)), tuple(sorted(predicates)))
+
+
+def _graph(image_id: str, image: _Image) -> SceneGraph:
+    positions = {key: position for position, key in enumerate(sorted(image.objects))}
+    objects = [image.objects[key] for key in positions]
+    return SceneGraph(
+        image_id=image_id,
+        file_name=f"{image_id}.jpg",
+        width=image.width,
+        height=image.height,
+        # A negative size becomes none, which `data check` reports and the benchmark drops.
+        entities=[
+            Entity(o.name, (o.x, o.y, o.x + max(o.w, 0), o.y + max(o.h, 0))) for o in objects
+        ],
+        relations=[
+            Relation(subject, base.look_up(positions, str(edge.object), "object"), edge.name)
+            for subject, thing in enumerate(objects)
+            for edge in thing.relations
+        ],
+    )
+
+
+def load(folder: Path, split: str) -> base.Split:
+    paths = split_files(folder)
+    files = {path: base.read_json(path, dict[str, Raw]) for path in set(paths.values())}
+    path, images = paths[split], files[paths[split]]
+    ids = _listed_ids(path, split, len(images)) if _has_id_lists(path) else list(images)
+    records = base.parse_each(
+        path, ids, lambda key: _graph(key, _decode(base.look_up(images, key, "scene graph"))), str
+    )
+    return base.Split(path, _vocabulary(files), records, Pictures(folder / "images"))

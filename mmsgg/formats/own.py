@@ -1,0 +1,90 @@
+"""Our own format: one JSON file per split, with names for labels."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Raw, Struct
+
+from mmsgg.errors import InputError
+from mmsgg.formats.base import SPLITS, Split, decoder, existing, parse_each, raw_name, read_json
+from mmsgg.formats.checks import check_class_lists
+from mmsgg.graph import SceneGraph, Vocabulary
+from mmsgg.graph.annotations import Pictures
+
+NAME = "mmsgg"
+_FILES = {split: (f"{split}.json", f"{split}.json.gz") for split in SPLITS}
+MARKERS = tuple(name for names in _FILES.values() for name in names)
+
+
+class _Lists(Struct, kw_only=True):
+    entity_classes: tuple[str, ...] = ()
+    predicate_classes: tuple[str, ...] = ()
+    stuff_classes: tuple[str, ...] = ()
+
+
+class _File(_Lists):
+    images: list[Raw]
+
+
+class _Name(Struct, gc=False):
+    label: str | None = None
+    predicate: str | None = None
+
+
+class _Names(Struct, gc=False):
+    entities: list[_Name]
+    relations: list[_Name]
+
+
+def split_files(folder: Path) -> dict[str, Path]:
+    for plain, zipped in _FILES.values():
+        if (folder / plain).exists() and (folder / zipped).exists():
+            raise InputError(f"{folder}: it has both {plain} and {zipped}; keep one of them")
+    return existing(folder, _FILES)
+
+
+def _names_in_use(images: list[Raw], labels: set, predicates: set) -> None:
+    decode = decoder(_Names)
+    for raw in images:
+        # A malformed image is reported when its own split is read.
+        with suppress(ValueError, msgspec.DecodeError):
+            image = decode(raw)
+            labels.update([entity.label for entity in image.entities])
+            predicates.update([relation.predicate for relation in image.relations])
+
+
+def _vocabulary(paths: list[Path], path: Path, file: _File) -> Vocabulary:
+    """The lists of all the files, joined in order; for a list that none has, the names in use."""
+    lists = [file if other == path else read_json(other, _Lists) for other in paths]
+    entities, predicates, stuff = (
+        tuple(dict.fromkeys(name for each in lists for name in getattr(each, field)))
+        for field in _Lists.__struct_fields__
+    )
+    if not entities or not predicates:
+        labels, used = set(stuff), set[str]()
+        for other in paths:
+            _names_in_use((file if other == path else read_json(other, _File)).images, labels, used)
+        entities = entities or tuple(sorted(filter(None, labels)))
+        predicates = predicates or tuple(sorted(filter(None, used)))
+    return Vocabulary(entities, predicates, stuff)
+
+
+def load_file(path: Path, siblings: list[Path] | None = None) -> Split:
+    """One file. `siblings` are all the files that share its vocabulary, itself included."""
+    file = read_json(path, _File)
+    vocabulary = _vocabulary(siblings or [path], path, file)
+    declared = Vocabulary(
+        file.entity_classes or vocabulary.entities, file.predicate_classes or vocabulary.predicates
+    )
+    check_class_lists(path, declared)
+    records = parse_each(
+        path, file.images, decoder(SceneGraph), lambda raw: raw_name(raw, "image_id", "file_name")
+    )
+    pictures = Pictures(path.parent / "images", path.parent)
+    return Split(path, vocabulary, records, pictures, declared=declared)
+
+
+def load(folder: Path, split: str) -> Split:
+    files = split_files(folder)
+    return load_file(files[split], list(files.values()))

@@ -1,0 +1,123 @@
+"""The Panoptic Scene Graph data set (Yang et al., 2022), on COCO's panoptic PNGs."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from msgspec import Raw, Struct
+
+from mmsgg.errors import InputError
+from mmsgg.formats import base
+from mmsgg.formats.pictures import read_picture
+from mmsgg.graph import Box, Entity, Rle, SceneGraph, Vocabulary
+from mmsgg.graph.annotations import Pictures
+from mmsgg.masks import encode
+
+NAME = "PSG"
+MARKERS = ("psg.json", "psg/psg.json")
+
+
+class _Segment(Struct, gc=False):
+    id: int
+    category_id: int
+    iscrowd: bool = False
+
+
+class _Box(Struct, gc=False):
+    bbox: Box
+
+
+class _Image(Struct, gc=False):
+    image_id: str | int
+    file_name: str
+    pan_seg_file_name: str
+    width: int
+    height: int
+    segments_info: list[_Segment]
+    annotations: list[_Box]
+    relations: list[tuple[int, int, int]]
+
+
+class _Id(Struct, gc=False):
+    image_id: str | int
+
+
+class _Index(Struct):
+    test_image_ids: list[str | int]
+    data: list[_Id]
+
+
+class _File(Struct):
+    thing_classes: tuple[str, ...]
+    stuff_classes: tuple[str, ...]
+    predicate_classes: tuple[str, ...]
+    data: list[Raw]
+
+
+def _split_of_each(path: Path) -> list[str]:
+    index = base.read_json(path, _Index)
+    test = set(map(str, index.test_image_ids))
+    return ["test" if str(image.image_id) in test else "train" for image in index.data]
+
+
+def split_files(folder: Path) -> dict[str, Path]:
+    path = base.require(folder, *MARKERS)
+    present = set(_split_of_each(path))
+    return {split: path for split in base.SPLITS if split in present}
+
+
+def _load_masks(pngs: Pictures, graph: SceneGraph, masks: bool) -> SceneGraph:
+    """Replaces each mask, which so far holds "<segment id> <PNG>", with that segment's pixels."""
+    ids = None
+    for entity in graph.entities if masks else ():
+        assert isinstance(entity.mask, Rle) and isinstance(entity.mask.counts, str)
+        segment, name = entity.mask.counts.split(" ", 1)
+        if ids is None:
+            colours = read_picture(pngs.find(name) or pngs.usual / name)
+            # Column by column, the order of an RLE, so that no mask needs transposing.
+            ids = np.asfortranarray(colours @ np.array([1, 256, 65536], np.int32))
+        if ids.shape != entity.mask.size:
+            raise InputError(f"{name} is {ids.shape[1]}x{ids.shape[0]}, unlike its picture")
+        pixels = ids == int(segment)
+        if not pixels.any():
+            raise InputError(f"{name} has no segment with id {segment}")
+        entity.mask = encode(pixels)
+    return graph
+
+
+def load(folder: Path, split: str) -> base.Split:
+    path = base.require(folder, *MARKERS)
+    splits = _split_of_each(path)
+    file = base.read_json(path, _File)
+    classes = file.thing_classes + file.stuff_classes
+    decode = base.decoder(_Image)
+
+    def parse(raw: Raw) -> SceneGraph:
+        image = decode(raw)
+        if len(image.segments_info) != len(image.annotations):
+            raise InputError("segments_info and annotations differ in length")
+        png = image.pan_seg_file_name.replace("\\", "/")
+        entities = [
+            Entity(
+                base.name_at(classes, segment.category_id, "class"),
+                box.bbox,
+                mask=Rle((image.height, image.width), f"{segment.id} {png}"),
+                crowd=segment.iscrowd,
+            )
+            for segment, box in zip(image.segments_info, image.annotations, strict=True)
+        ]
+        return SceneGraph(
+            image_id=image.image_id,
+            file_name=image.file_name,
+            width=image.width,
+            height=image.height,
+            entities=entities,
+            relations=base.named_relations(image.relations, file.predicate_classes),
+        )
+
+    images = [raw for raw, its in zip(file.data, splits, strict=True) if its == split]
+    records = base.parse_each(path, images, parse, lambda raw: base.raw_name(raw, "image_id"))
+    roots = (folder / "coco", folder, folder.parent / "coco")
+    pngs = Pictures(*roots, *(root / "annotations" for root in roots))
+    vocabulary = Vocabulary(classes, file.predicate_classes, file.stuff_classes)
+    return base.Split(path, vocabulary, records, Pictures(*roots), partial(_load_masks, pngs))

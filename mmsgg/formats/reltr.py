@@ -1,0 +1,41 @@
+"""RelTR's and EGTR's files: a COCO file per split, and the relations of all in rel.json."""
+
+from pathlib import Path
+
+from msgspec import Raw
+
+from mmsgg.errors import InputError
+from mmsgg.formats import base, coco
+from mmsgg.graph import Relation, Vocabulary
+from mmsgg.graph.annotations import Pictures
+
+NAME = "RelTR"
+MARKERS = ("rel.json",)
+
+
+def split_files(folder: Path) -> dict[str, Path]:
+    base.require(folder, *(f"{split}.json" for split in base.SPLITS))
+    return base.existing(folder, {split: [f"{split}.json"] for split in base.SPLITS})
+
+
+def load(folder: Path, split: str) -> base.Split:
+    files, shared = split_files(folder), folder / "rel.json"
+    parts = base.read_json(shared, dict[str, Raw])
+    try:
+        names = base.decoder(list[str])(parts["rel_categories"])
+        triplets = base.decoder(dict[str, Raw])(parts[split])
+    except (KeyError, ValueError) as error:
+        raise InputError(f"{shared}: it needs 'rel_categories' and {split!r} ({error})") from error
+    predicates = coco.names_by_id(coco.Category(i, name) for i, name in enumerate(names))
+    decode = base.decoder(list[tuple[int, int, int]])
+
+    def relations(key: str, annotations: list[coco.Annotation]) -> list[Relation]:
+        # The ends are positions among all of the image's annotations, crowds included.
+        rows = decode(triplets.get(key, b"[]"))
+        return [Relation(s, o, base.look_up(predicates, p, "predicate")) for s, o, p in rows]
+
+    lists = [base.read_json(path, coco.Categories).categories for path in files.values()]
+    vocabulary = Vocabulary(coco.joined(map(coco.names_by_id, lists)), tuple(predicates.values()))
+    path = files[split]
+    records = coco.records(path, base.read_json(path, coco.File), triplets, relations)
+    return base.Split(path, vocabulary, records, Pictures(folder / "images"))

@@ -1,0 +1,178 @@
+"""The labels of one split, packed into a few arrays, and their JSON form."""
+
+import os
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from mmsgg.errors import InputError
+from mmsgg.graph.files import open_bytes, replacing
+from mmsgg.graph.records import SceneGraph, Vocabulary
+
+# A reader's work that needs other files, put off until a record is asked for. The flag says
+# whether masks are wanted.
+Finish = Callable[[SceneGraph, bool], SceneGraph]
+
+
+class _Names(msgspec.Struct, gc=False):
+    image_id: str | int | None = None
+    file_name: str | None = None
+
+
+_GRAPH = msgspec.msgpack.Decoder(SceneGraph)
+_NAMES = msgspec.msgpack.Decoder(_Names)
+
+
+class Pictures:
+    """The folders in which a data set's pictures may lie, the usual one first."""
+
+    def __init__(self, *folders: Path) -> None:
+        # Strings, because pathlib would take most of the time of finding 100,000 pictures.
+        self.folders = [f"{folder}{os.sep}" for folder in folders if folder.is_dir()]
+        self.usual = folders[0] if folders else Path()
+
+    def find(self, name: str | None) -> str | None:
+        """The path of a picture, or None if there is no such file."""
+        if not name:
+            return None
+        for folder in self.folders:
+            path = name if os.path.isabs(name) else folder + name  # noqa: PTH117
+            if os.path.isfile(path):  # noqa: PTH113
+                return path
+        return None
+
+
+class Annotations:
+    """A sequence of checked records, as `mmsgg.formats.read` gives it.
+
+    Records are kept as bytes, and indexing makes a fresh one. Python objects would take several
+    times the memory, and their reference counts would copy it into every loader worker.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        graphs: Iterable[SceneGraph],
+        path: Path = Path(),
+        pictures: Pictures | None = None,
+        finish: Finish | None = None,
+    ) -> None:
+        self.vocabulary = vocabulary
+        self.path = path
+        self.pictures = pictures or Pictures()
+        self._finish = finish
+        self._pack(graphs)
+
+    def _pack(self, graphs: Iterable[SceneGraph]) -> None:
+        entity_ids = {name: i for i, name in enumerate(self.vocabulary.entities)}
+        predicate_ids = {name: i for i, name in enumerate(self.vocabulary.predicates)}
+        encode_into = msgspec.msgpack.Encoder().encode_into
+        self._bytes = bytearray()
+        labels, relations, ends = array("i"), array("i"), array("q", [0, 0, 0])
+        for graph in graphs:
+            encode_into(graph, self._bytes, -1)
+            labels.fromlist([entity_ids[entity.label] for entity in graph.entities])
+            for r in graph.relations:
+                relations.fromlist([r.subject, r.object, predicate_ids[r.predicate]])
+            ends.fromlist([len(self._bytes), len(labels), len(relations) // 3])
+        self._labels = np.asarray(labels)
+        self._relations = np.asarray(relations).reshape(-1, 3)
+        self._byte_starts, self._entity_starts, self._relation_starts = np.reshape(ends, (-1, 3)).T
+        self._rows = np.arange(len(self._byte_starts) - 1)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[SceneGraph]:
+        return map(self.graph, range(len(self)))
+
+    def __getitem__(self, index: int) -> SceneGraph:
+        return self.graph(index)
+
+    def _record(self, index: int) -> bytearray:
+        row = self._rows[index]
+        return self._bytes[self._byte_starts[row] : self._byte_starts[row + 1]]
+
+    def graph(self, index: int, masks: bool = True) -> SceneGraph:
+        """One record. Without `masks`, no mask file is opened and entities have no mask."""
+        graph = _GRAPH.decode(self._record(index))
+        if not masks:
+            for entity in graph.entities:
+                entity.mask = None
+        try:
+            return self._finish(graph, masks) if self._finish else graph
+        except InputError as error:
+            raise InputError(f"{self.path}: image {graph.key!r}: {error}") from error
+
+    def key(self, index: int) -> str:
+        """The `key` of a record, without building the record."""
+        names = _NAMES.decode(self._record(index))
+        return str(names.file_name if names.image_id is None else names.image_id)
+
+    def has_picture(self, index: int) -> bool:
+        """Whether a record's picture exists."""
+        return self.pictures.find(_NAMES.decode(self._record(index)).file_name) is not None
+
+    def picture_path(self, index: int) -> Path:
+        """Where a record's picture is or, if it is missing, where it should be."""
+        name = _NAMES.decode(self._record(index)).file_name
+        if not name:
+            raise InputError(f"{self.path}: image {self.key(index)!r}: it has no file_name")
+        return Path(self.pictures.find(name) or self.pictures.usual / name)
+
+    def subset(self, keep: np.ndarray) -> "Annotations":
+        """The images where the boolean `keep` is true, sharing this object's memory."""
+        part = copy(self)
+        part._rows = self._rows[keep]
+        return part
+
+    def _spans(self, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each of these images' entities or relations: its image, and its packed position."""
+        first = starts[self._rows]
+        sizes = starts[self._rows + 1] - first
+        images = np.repeat(np.arange(len(self)), sizes)
+        return images, np.arange(len(images)) + (first - sizes.cumsum() + sizes)[images]
+
+    def relation_table(self) -> np.ndarray:
+        """int [R, 4]: each relation's image, subject position, object position and predicate."""
+        images, positions = self._spans(self._relation_starts)
+        return np.column_stack([images, self._relations[positions]])
+
+    def triplets(self) -> np.ndarray:
+        """int [R, 3]: each relation's subject class, object class and predicate."""
+        table = self.relation_table()
+        first = self._entity_starts[self._rows[table[:, 0]], None]
+        return np.column_stack([self._labels[first + table[:, 1:3]], table[:, 3]])
+
+    def entity_counts(self) -> np.ndarray:
+        """int [C]: the number of entities of each class."""
+        labels = self._labels[self._spans(self._entity_starts)[1]]
+        return np.bincount(labels, minlength=len(self.vocabulary.entities))
+
+    def predicate_counts(self) -> np.ndarray:
+        """int [P]: the number of relations of each predicate."""
+        return np.bincount(self.relation_table()[:, 3], minlength=len(self.vocabulary.predicates))
+
+
+def pair_ids(table: np.ndarray) -> np.ndarray:
+    """int [R]: a number from 0 for each distinct (image, subject, object) of a relation table."""
+    keys = np.ravel_multi_index(tuple(table[:, :3].T), table[:, :3].max(0, initial=0) + 1)
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def write_annotations(
+    path: str | Path, vocabulary: Vocabulary, graphs: Iterable[SceneGraph]
+) -> None:
+    """Writes an annotation file, one image to a line. It appears whole or not at all."""
+    lists = {"entity_classes": vocabulary.entities, "predicate_classes": vocabulary.predicates}
+    if vocabulary.stuff:
+        lists["stuff_classes"] = vocabulary.stuff
+    with replacing(Path(path)) as partial, open_bytes(partial, "wb") as file:
+        file.write(msgspec.json.encode(lists)[:-1] + b',\n"images":[')
+        for position, graph in enumerate(graphs):
+            file.write((b",\n" if position else b"\n") + msgspec.json.encode(graph))
+        file.write(b"\n]}\n")
