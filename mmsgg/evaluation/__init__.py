@@ -3,6 +3,7 @@
 from mmsgg.evaluation.evaluator import Evaluator, Options, flat_scores
 from mmsgg.evaluation.groups import seen_triplets
 from mmsgg.evaluation.hits import relation_hits
+from mmsgg.evaluation.offline import match_file
 from mmsgg.evaluation.protocols import PROTOCOLS, TASKS
 from mmsgg.evaluation.tables import format_result
 
@@ -13,6 +14,7 @@ __all__ = [
     "Options",
     "flat_scores",
     "format_result",
+    "match_file",
     "relation_hits",
     "seen_triplets",
 ]

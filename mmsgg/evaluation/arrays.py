@@ -8,6 +8,7 @@ import numpy as np
 
 from mmsgg.errors import InputError, suggestion
 from mmsgg.graph import Entity, Relation, SceneGraph, Vocabulary
+from mmsgg.masks import MAX_COORDINATE
 
 
 @dataclass(slots=True)
@@ -89,11 +90,6 @@ def entity_scores(scores: Sequence[float | None]) -> np.ndarray:
     return _finite(scores, "entities")
 
 
-def looks_normalised(boxes: np.ndarray) -> bool:
-    """Whether [E, 4] boxes seem to be fractions of the picture. Unclipped ones pass 1 a little."""
-    return len(boxes) > 0 and boxes.max() <= 1.5 and bool((boxes % 1).any())
-
-
 def _numbers(names: list[str], known: dict[str, int], place: str, kind: str) -> np.ndarray:
     try:
         return np.fromiter(map(known.__getitem__, names), np.intp, len(names))
@@ -134,10 +130,9 @@ def _finite(scores: Sequence[float | None], place: str) -> np.ndarray:
 
 
 def _check_boxes(boxes: np.ndarray) -> None:
-    if np.isfinite(boxes).all():
-        good, cause = boxes[:, 2:] >= boxes[:, :2], "ends before it starts; give x1, y1, x2, y2"
-    else:
-        good, cause = np.isfinite(boxes), "is not finite"
+    good, cause = np.abs(boxes) < MAX_COORDINATE, f"is not finite and below {MAX_COORDINATE:,}"
+    if good.all():
+        good, cause = boxes[:, 2:] >= boxes[:, :2], "is reversed; boxes are x1, y1, x2, y2"
     if not good.all():
         bad = int(good.all(axis=1).argmin())
         raise InputError(f"entities[{bad}] has the bbox {boxes[bad].tolist()}, which {cause}")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from mmsgg.graph import SceneGraph
+from mmsgg.graph import Annotations, SceneGraph
 
 # (subject label, predicate, object label)
 Triplet = tuple[str, str, str]
@@ -52,6 +52,12 @@ _PSG_RARE = _names(
 
 def seen_triplets(graphs: Iterable[SceneGraph]) -> Counter[Triplet]:
     """How often each triplet of labels occurs. Zero-shot recall needs only the keys."""
+    if isinstance(graphs, Annotations):
+        entities, predicates = graphs.vocabulary.entities, graphs.vocabulary.predicates
+        counts = Counter(zip(*graphs.triplets().T.tolist(), strict=True))
+        return Counter(
+            {(entities[s], predicates[p], entities[o]): n for (s, o, p), n in counts.items()}
+        )
     return Counter(
         (graph.entities[r.subject].label, r.predicate, graph.entities[r.object].label)
         for graph in graphs

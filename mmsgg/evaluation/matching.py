@@ -8,7 +8,7 @@ from mmsgg.evaluation.arrays import Labels, entity_scores
 from mmsgg.evaluation.boxes import box_iou, enclosing
 from mmsgg.evaluation.merging import merge_masks, relink
 from mmsgg.evaluation.protocols import KS, MIN_IOU, Protocol
-from mmsgg.evaluation.rles import checked_rles, mask_iou, mask_size, union
+from mmsgg.evaluation.rles import mask_iou, predicted_rles, true_rles, union
 from mmsgg.graph import SceneGraph
 
 # The rank of a true triplet that nothing hits.
@@ -26,7 +26,7 @@ class Scene:
         self, truth: SceneGraph, prediction: SceneGraph, labels: Labels, protocol: Protocol
     ) -> None:
         self.protocol, self.labels = protocol, labels
-        self.size = mask_size(truth) if protocol.masks else None
+        self._true_record = truth
         self.truth = labels.truth(truth)
         self.prediction = labels.prediction(prediction)
         if protocol.distinct_truth:
@@ -48,11 +48,11 @@ class Scene:
 
     @cached_property
     def true_masks(self) -> list:
-        return checked_rles(self.truth.entities, self.size, "the ground truth's entities")
+        return true_rles(self._true_record)
 
     @cached_property
     def masks(self) -> list:
-        return checked_rles(self.prediction.entities, self.size, "entities")
+        return predicted_rles(self.prediction.entities, self._true_record)
 
     def per_pair(self, limit: int) -> np.ndarray:
         """The list that keeps each pair's `limit` best triplets."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from mmsgg.errors import InputError
 from mmsgg.evaluation.arrays import Labels
-from mmsgg.evaluation.rles import checked_rles, mask_area, mask_size, shared_pixels, union
+from mmsgg.evaluation.rles import mask_area, predicted_rles, shared_pixels, true_rles, union
 from mmsgg.graph import SceneGraph, Vocabulary
 
 
@@ -16,8 +16,9 @@ def judge_segments(truth: SceneGraph, prediction: SceneGraph, labels: Labels) ->
     place = "entities" if prediction.segments is None else "segments"
     segments = prediction.entities if prediction.segments is None else prediction.segments
     true_labels, own_labels = (labels.entity_labels(e, place) for e in (truth.entities, segments))
-    true_masks, true_areas = _partition(truth.entities, truth, "the ground truth's entities")
-    masks, areas = _partition(segments, truth, place)
+    true_masks, masks = true_rles(truth), predicted_rles(segments, truth, place)
+    true_areas = _disjoint_areas(true_masks, "the ground truth's entities")
+    areas = _disjoint_areas(masks, place)
     crowd = np.array([e.crowd for e in truth.entities], bool)
 
     shared = shared_pixels(true_masks, masks, true_areas, areas)  # [M, S]
@@ -33,12 +34,11 @@ def judge_segments(truth: SceneGraph, prediction: SceneGraph, labels: Labels) ->
     )
 
 
-def _partition(entities: list, truth: SceneGraph, place: str) -> tuple[list, np.ndarray]:
-    masks = checked_rles(entities, mask_size(truth), place)
+def _disjoint_areas(masks: list, place: str) -> np.ndarray:
     areas = mask_area(masks)
     if masks and mask_area([union(masks)])[0] < areas.sum():
         raise InputError(f"{place} have masks that overlap, and PQ needs disjoint segments")
-    return masks, areas
+    return areas
 
 
 def panoptic_quality(per_image: list[np.ndarray], vocabulary: Vocabulary) -> dict[str, float]:

@@ -1,0 +1,96 @@
+"""`mmsgg evaluate`: scores any model's predictions, without torch."""
+
+import argparse
+import json
+import sys
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mmsgg.errors import InputError
+
+if TYPE_CHECKING:
+    from mmsgg.evaluation.groups import Triplet
+    from mmsgg.graph import Annotations
+
+_EXTRAS = {
+    "--per-predicate": "print each predicate's scores (--json always has them)",
+    "--phrase": "phrase detection: match the region around subject and object",
+    "--entity-ap": "COCO AP of the entities",
+    "--panoptic-quality": "PQ, SQ and RQ of `segments`, or else of the entities",
+    "--analyses": "recall by entity size, entity recall by group, overlap and rare subsets",
+    "--misses": "why the true triplets were missed",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("truth", metavar="GT", type=Path, help="an annotation file or a data set folder")
+    add("predictions", metavar="PRED", type=Path, help="JSON Lines, one image a line")
+    add("--split", help="the split of a GT that has several (default: val, or else test)")
+    add(
+        "--protocol",
+        action="append",
+        metavar="P",
+        help="vg (default), oiv6, psg or psg-strict; repeat it for several in one pass",
+    )
+    add("--task", default="sgdet", help="sgdet (default), sgcls or predcls; names the result")
+    add("--train", metavar="ANNOTATIONS", type=Path, help="training labels, for zero-shot recall")
+    add(
+        "--unseen",
+        metavar="FILE",
+        type=Path,
+        help="a JSON list of [subject, predicate, object] names: a fixed zero-shot list",
+    )
+    add("--json", action="store_true", help="print the result as one JSON object")
+    extra = parser.add_argument_group("on request").add_argument
+    for flag, text in _EXTRAS.items():
+        extra(flag, action="store_true", help=text)
+    extra(
+        "--bootstrap",
+        nargs="?",
+        type=int,
+        const=1000,
+        default=0,
+        metavar="N",
+        help="95%% intervals from N resamples of the images (default: 1000)",
+    )
+    extra("--baseline", metavar="PRED", type=Path, help="predictions to compare with, paired")
+
+
+def run(args: argparse.Namespace) -> None:
+    from mmsgg.evaluation import Evaluator, Options, format_result, match_file, seen_triplets
+
+    args.protocol = args.protocol or ["vg"]
+    options = Options(**{field.name: getattr(args, field.name) for field in fields(Options)})
+    truths = _read(args.truth, args.split, ["val", "test"])
+    if not truths.predicate_counts().any():
+        raise InputError(f"{args.truth}: no image has a relation, so there is nothing to recall")
+    seen = seen_triplets(_read(args.train, None, ["train"])) if args.train else None
+    unseen = _read_unseen(args.unseen) if args.unseen else None
+    evaluator = Evaluator(truths.vocabulary, options, seen, unseen)
+
+    files = [match_file(evaluator, truths, p) for p in (args.predictions, args.baseline) if p]
+    result = evaluator.result(*(file.records for file in files))
+    result["lines_left_out"] = len(files[0].other_images)
+    result["warnings"] = [warning for file in files for warning in file.warnings()]
+    for warning in result["warnings"]:
+        print(f"mmsgg: warning: {warning}", file=sys.stderr)
+    print(json.dumps(result, indent=1) if args.json else format_result(result, args.per_predicate))
+
+
+def _read(path: Path, split: str | None, preferred: list[str]) -> "Annotations":
+    from mmsgg import formats
+
+    present = formats.splits(path)
+    return formats.read(path, split or next((s for s in preferred if s in present), None))
+
+
+def _read_unseen(path: Path) -> "set[Triplet]":
+    import msgspec
+
+    try:
+        return msgspec.json.decode(path.read_text("utf-8-sig"), type=set[tuple[str, str, str]])
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        cause = f"not a JSON list of [subject, predicate, object] names ({error})"
+        raise InputError(f"{path}: {cause}") from None
