@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from mmsgg import __version__
-from mmsgg.errors import InputError
+from mmsgg.errors import InputError, NonFiniteError
 
 COMMANDS = {
     "demo": "train a tiny model on generated scenes, score it and draw some graphs",
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(sys.argv[1:] if argv is None else argv)
     try:
         return args.run(args) or 0
-    except (InputError, OSError) as error:
+    except (InputError, NonFiniteError, OSError) as error:
         print(f"mmsgg: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

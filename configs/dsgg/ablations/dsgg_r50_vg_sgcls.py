@@ -1,0 +1,4 @@
+# SGCls: the true boxes are given. Test weights from dsgg_r50_vg with it.
+_base_ = "../dsgg_r50_vg.py"
+
+model = dict(task="sgcls")

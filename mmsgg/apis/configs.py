@@ -1,0 +1,41 @@
+"""Finds and reads configs."""
+
+from pathlib import Path
+
+from mmengine.config import Config
+
+import mmsgg
+from mmsgg.apis.overrides import apply_overrides
+from mmsgg.errors import InputError, suggestion
+
+_PACKAGE = Path(mmsgg.__file__).parent
+# A wheel has the configs inside the package; a checkout has them beside it.
+CONFIG_ROOT = (
+    _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+)
+
+
+def shipped_configs() -> dict[str, Path]:
+    """Every runnable config that comes with mmsgg, by name."""
+    paths = sorted(CONFIG_ROOT.rglob("*.py"))
+    return {
+        path.stem: path for path in paths if "_base_" not in path.relative_to(CONFIG_ROOT).parts
+    }
+
+
+def load_config(config: str | Path, overrides: dict | None = None) -> Config:
+    """Reads a config file, or a shipped config by name, and applies dotted `overrides`."""
+    path, shipped = Path(config), shipped_configs()
+    if not path.is_file():
+        name = str(config).removesuffix(".py")
+        if name not in shipped:
+            raise InputError(
+                f"{config}: no such file or shipped config{suggestion(path.stem, shipped)}"
+            )
+        path = shipped[name]
+    try:
+        cfg = Config.fromfile(path)
+    except Exception as error:  # The file is the user's own code, and may raise anything.
+        raise InputError(f"{path} cannot be read: {type(error).__name__}: {error}") from error
+    apply_overrides(cfg, overrides or {})
+    return cfg

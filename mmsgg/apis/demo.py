@@ -1,0 +1,46 @@
+"""The demo: generate scenes, train from nothing, score held-out scenes and draw some."""
+
+from pathlib import Path
+from typing import Any
+
+from mmsgg import formats
+from mmsgg.apis import runs
+from mmsgg.apis.configs import load_config
+from mmsgg.apis.inferencer import SceneGraphInferencer
+from mmsgg.apis.training import train
+from mmsgg.datasets.scenes_dataset import SIZES, cached_scenes
+from mmsgg.engine.checkpoint_hook import MODEL_FILE
+from mmsgg.evaluation import Evaluator, Options
+from mmsgg.evaluation.baseline import FrequencyBaseline
+from mmsgg.formats.pictures import read_picture
+from mmsgg.graph import Annotations
+from mmsgg.visualization import draw_graph
+
+CONFIG = "dsgg_tiny_shapes"
+DRAWN = 6
+PICTURES = "pictures"
+
+
+def run_demo(work_dir: Path, overwrite: bool = False) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the scores of the model and of the frequency baseline, on the same scenes."""
+    folder = cached_scenes(*SIZES)
+    cfg = load_config(CONFIG, {"work_dir": str(work_dir), "default_hooks.logger.interval": 125})
+    runs.use_data(cfg, folder)
+    result = train(cfg, overwrite)
+    held_out = formats.read(folder, result["split"])
+    _draw(work_dir, held_out)
+    return result, _baseline_scores(formats.read(folder, "train"), held_out)
+
+
+def _baseline_scores(training: Annotations, held_out: Annotations) -> dict[str, Any]:
+    baseline, evaluator = FrequencyBaseline(training), Evaluator(held_out.vocabulary, Options())
+    return evaluator.result([evaluator.match(each, baseline.predict(each)) for each in held_out])
+
+
+def _draw(work_dir: Path, scenes: Annotations) -> None:
+    """From the saved file alone, as a user's own pictures would be."""
+    paths = [scenes.picture_path(index) for index in range(DRAWN)]
+    graphs = SceneGraphInferencer(work_dir / MODEL_FILE)(paths)
+    (work_dir / PICTURES).mkdir(exist_ok=True)
+    for path, graph in zip(paths, graphs, strict=True):
+        draw_graph(read_picture(path), graph).save(work_dir / PICTURES / path.name)

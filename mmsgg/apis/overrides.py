@@ -1,0 +1,118 @@
+"""Applies `--cfg-options`, and refuses a key that nothing would read."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from mmcv.cnn.bricks.transformer import FFN, MultiheadAttention
+from mmengine.config import Config
+from mmengine.registry import Registry
+from mmengine.runner import Runner
+from torch.utils.data import DataLoader
+
+from mmsgg import registry
+from mmsgg.errors import InputError, suggestion
+
+# isort: split
+from mmdet.models import layers
+
+# What reads the parts of a config that have no `type`, by the end of their key.
+READERS: dict[str, tuple[Any, ...]] = {
+    "_dataloader": (DataLoader,),
+    "randomness": (Runner.set_randomness,),
+    "positional_encoding": (layers.SinePositionalEncoding,),
+    "encoder": (layers.DetrTransformerEncoder,),
+    "decoder": (layers.DABDetrTransformerDecoder,),
+    "layer_cfg": (layers.DetrTransformerDecoderLayer,),
+    "attn_cfg": (MultiheadAttention, layers.ConditionalAttention),
+    "ffn_cfg": (FFN,),
+}
+# Keys that MMEngine takes out before it calls the reader, by the end of their parent's key.
+EXTRA_KEYS = {
+    "config": (
+        "activation_checkpointing compile custom_imports find_unused_parameters "
+        "model_wrapper_cfg sync_bn"
+    ),
+    "_dataloader": "num_batch_per_epoch",
+    "optim_wrapper": "constructor paramwise_cfg",
+    "paramwise_cfg": "custom_keys bias_lr_mult bias_decay_mult norm_decay_mult flat_decay_mult",
+    "auto_scale_lr": "enable base_batch_size",
+    "clip_grad": "type max_norm norm_type clip_value",
+    "norm_cfg": "requires_grad",
+    "env_cfg": "cudnn_benchmark mp_cfg dist_cfg resource_limit",
+}
+# Their keys are the user's to choose.
+FREE_FORM = {"custom_keys", "default_hooks", "synonyms", "dist_cfg", "mp_cfg", "custom_imports"}
+
+
+def apply_overrides(cfg: Config, overrides: dict) -> None:
+    """Sets dotted keys. Each must be in the config already, or be accepted by its component."""
+    before = cfg.to_dict()
+    try:
+        cfg.merge_from_dict(overrides)
+    except (TypeError, LookupError, AttributeError, AssertionError) as error:
+        raise InputError(f"--cfg-options {' '.join(overrides)} does not fit: {error}") from error
+    _check(before, cfg.to_dict(), ())
+
+
+def _check(before: Any, after: Any, path: tuple[str, ...]) -> None:
+    if before == after or not isinstance(after, dict | list | tuple):
+        return
+    old, new = _entries(before), _entries(after)
+    if (
+        isinstance(after, dict)
+        and not (path and path[-1] in FREE_FORM)
+        and "custom_keys" not in path
+    ):
+        _check_keys(old, new, path)
+    for key, value in new.items():
+        _check(old.get(key), value, (*path, key))
+
+
+def _entries(value: Any) -> dict[str, Any]:
+    if isinstance(value, list | tuple):
+        return {str(index): part for index, part in enumerate(value)}
+    return value if isinstance(value, dict) else {}
+
+
+def _check_keys(old: dict, new: dict, path: tuple[str, ...]) -> None:
+    if new.keys() <= old.keys() and new.get("type") == old.get("type"):
+        return
+    known = {*old, *_accepted(new, path), "type", "_scope_"}
+    for key in new.keys() - known:
+        dotted = ".".join((*path, key))
+        raise InputError(f"--cfg-options: unknown key {dotted!r}{suggestion(key, known)}")
+
+
+def _accepted(part: dict, path: tuple[str, ...]) -> Iterator[str]:
+    name = path[-1] if path else "config"
+    readers = [r for end, each in READERS.items() if name.endswith(end) for r in each]
+    if "type" in part and name != "clip_grad":
+        readers = _components(part["type"], path)
+    for reader in readers if path else [Runner]:
+        yield from _parameters(reader)
+    for end, keys in EXTRA_KEYS.items():
+        yield from keys.split() if name.endswith(end) else ()
+    if "hooks" in "".join(path[:1]):
+        yield "priority"
+
+
+def _components(name: Any, path: tuple[str, ...]) -> list[Any]:
+    if not isinstance(name, str):
+        return [name]
+    registries = [each for each in vars(registry).values() if isinstance(each, Registry)]
+    found = [component for each in registries if (component := each.get(name))]
+    if not found:
+        raise InputError(
+            f"--cfg-options: {'.'.join(path)}.type is {name!r}, which is not registered"
+        )
+    return found
+
+
+def _parameters(reader: Any) -> Iterator[str]:
+    """The keyword names that `reader` takes, those that it passes on to its bases included."""
+    for each in reader.__mro__[:-1] if inspect.isclass(reader) else [reader]:
+        parameters = inspect.signature(each.__init__ if inspect.isclass(each) else each).parameters
+        yield from (name for name in parameters if name not in ("self", "args", "kwargs"))
+        if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+            return

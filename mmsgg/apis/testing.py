@@ -1,0 +1,55 @@
+"""Scoring a trained model."""
+
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+
+from mmsgg.apis import runs
+from mmsgg.engine.labels_hook import graph_metrics
+from mmsgg.registry import DATASETS, RUNNERS
+
+
+def score(
+    cfg: Config,
+    model: str | Path,
+    split: str | None = None,
+    out: str | Path | None = None,
+    show_dir: str | Path | None = None,
+) -> dict[str, Any]:
+    """Scores a model file or a checkpoint on the config's test data.
+
+    Logs and metrics.json go into a folder of their own below `cfg.work_dir`, so that the record
+    of the training run stays as it is.
+
+    Args:
+        split: by default "test", or "val" where the data has no test split.
+        out: a JSON Lines file for the predictions.
+        show_dir: a folder for a drawing of each prediction beside its ground truth.
+    """
+    cfg = deepcopy(cfg)
+    cfg.work_dir = str(Path(cfg.get("work_dir") or runs.default_work_dir(cfg), "test"))
+    cfg.load_from, cfg.resume = str(model), False
+    if split:
+        cfg.test_dataloader.dataset.split = split
+    else:
+        runs.choose_test_split(cfg)
+    if show_dir:
+        cfg.default_hooks.drawing = {"type": "DrawingHook", "out_dir": str(show_dir)}
+    training = cfg.get("train_dataloader")
+    for stage in "train", "val":
+        runs.drop_stage(cfg, stage)
+
+    runner = RUNNERS.build(cfg)
+    for position, metric in enumerate(graph_metrics(runner.test_loop)):
+        if out and position == 0:
+            metric.out_file = out
+        if training and runs.has_split(training.dataset, training.dataset.split):
+            metric.seen_triplets = DATASETS.build(
+                {**training.dataset, "pipeline": ()}
+            ).seen_triplets()
+    runner.test()
+    result = runs.last_result(runner.test_loop)
+    runs.write_result(Path(runner.log_dir, runs.METRICS_FILE), result)
+    return result

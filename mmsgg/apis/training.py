@@ -1,0 +1,101 @@
+"""Training, from a config to a model file and its score."""
+
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.device import get_device
+from mmengine.dist import is_main_process
+from mmengine.hooks import Hook
+
+from mmsgg.apis import runs
+from mmsgg.engine.checkpoint_hook import MODEL_FILE, find_checkpoints
+from mmsgg.engine.optim import has_fast_bf16
+from mmsgg.errors import InputError
+from mmsgg.registry import RUNNERS
+
+SMOKE_STEPS = 3
+SMOKE_IMAGES = 4
+
+
+def train(cfg: Config, overwrite: bool = False) -> dict[str, Any]:
+    """Trains, and writes model.safetensors and metrics.json into `cfg.work_dir`.
+
+    The score, which is also returned, is that of the last weights on the validation split or,
+    where the data has none, on the test split. No checkpoint is ever chosen by it.
+
+    Args:
+        overwrite: replace a run that the folder already holds, which is otherwise an error.
+    """
+    cfg = deepcopy(cfg)
+    cfg.work_dir = cfg.get("work_dir") or runs.default_work_dir(cfg)
+    resumable = cfg.get("resume") and find_checkpoints(cfg.work_dir)
+    earlier = [] if resumable else _earlier_run(Path(cfg.work_dir))
+    if earlier and not overwrite:
+        raise InputError(
+            f"{cfg.work_dir} already holds a run. Pass --resume to go on from its checkpoint, "
+            "--overwrite to replace it, or another --work-dir"
+        )
+    _choose_final_split(cfg)
+    runner = RUNNERS.build(cfg)
+    # Built now, so that faults in the held-out data show before training and not after it.
+    final = runner.val_loop or runner.test_loop
+    if is_main_process():
+        runner.register_hook(_Replacing(earlier), "HIGHEST")
+    runner.train()
+    if not runs.last_result(final):
+        final.run()
+    result = runs.last_result(final)
+    runs.write_result(Path(runner.work_dir, runs.METRICS_FILE), result)
+    return result
+
+
+def use_mixed_precision(cfg: Config) -> None:
+    """bf16 where the hardware has it, and fp16 with loss scaling on older GPUs."""
+    scaled = get_device() == "cuda" and not has_fast_bf16("cuda")
+    cfg.optim_wrapper.type = "AmpOptimWrapper" if scaled else "Bf16OptimWrapper"
+
+
+def scale_learning_rate(cfg: Config) -> None:
+    """Scales the learning rate by the total batch size over the one that it was set for."""
+    if "base_batch_size" not in (cfg.get("auto_scale_lr") or {}):
+        raise InputError("--auto-scale-lr needs auto_scale_lr.base_batch_size in the config")
+    cfg.auto_scale_lr.enable = True
+
+
+def shorten_to_smoke_test(cfg: Config) -> None:
+    """A few steps and a short validation, to try a config and its data before a long run."""
+    cfg.work_dir = cfg.get("work_dir") or runs.default_work_dir(cfg, "_smoke")
+    cfg.train_cfg.max_iters = SMOKE_STEPS
+    cfg.default_hooks.logger.interval = 1
+    for dataset in runs.datasets(cfg)[1:]:
+        dataset.max_images = SMOKE_IMAGES
+
+
+def _earlier_run(work_dir: Path) -> list[Path]:
+    results = [work_dir / name for name in (MODEL_FILE, runs.METRICS_FILE, "last_checkpoint")]
+    return [*find_checkpoints(work_dir), *filter(Path.exists, results)]
+
+
+def _choose_final_split(cfg: Config) -> None:
+    """Drops validation where the data has no such split, so that the test split is scored once."""
+    if cfg.get("val_dataloader"):
+        dataset = cfg.val_dataloader.dataset
+        if runs.has_split(dataset, dataset.split):
+            return
+        runs.drop_stage(cfg, "val")
+    if not cfg.get("test_dataloader"):
+        raise InputError("the config has neither a usable val_dataloader nor a test_dataloader")
+    runs.choose_test_split(cfg)
+
+
+class _Replacing(Hook):
+    """Removes an earlier run only once the new one has shown that it can take a step."""
+
+    def __init__(self, files: list[Path]) -> None:
+        self.files = files
+
+    def after_train_iter(self, runner: Any, **kwargs: Any) -> None:
+        while self.files:
+            self.files.pop().unlink(missing_ok=True)

@@ -1,0 +1,19 @@
+"""`mmsgg test`."""
+
+import argparse
+
+from mmsgg.cli.options import add_config_arguments, print_result, read_config
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a model file or a checkpoint")
+    parser.add_argument("--split", choices=["train", "val", "test"], help="default: test, else val")
+    parser.add_argument("--out", metavar="PRED.jsonl", help="write the predictions")
+    parser.add_argument("--show-dir", metavar="D", help="draw predictions beside the ground truth")
+
+
+def run(args: argparse.Namespace) -> None:
+    from mmsgg.apis.testing import score
+
+    print_result(score(read_config(args), args.checkpoint, args.split, args.out, args.show_dir))

@@ -1,0 +1,60 @@
+"""The training loop."""
+
+from typing import Any
+
+from mmengine.runner import EpochBasedTrainLoop
+from torch import nn
+
+from mmsgg.engine.random_state import random_state_kept
+from mmsgg.registry import LOOPS
+
+
+@LOOPS.register_module()
+class ResumableTrainLoop(EpochBasedTrainLoop):
+    """An epoch loop that can start and end in mid-epoch, and replays nothing to get there.
+
+    Only training steps advance the random generators: loaders and validation draw from them too,
+    and a resumed run starts its loaders at other moments than an unbroken one.
+
+    Args:
+        max_iters: stop after this many steps, or after `max_epochs` if that is sooner.
+    """
+
+    def __init__(
+        self,
+        runner: Any,
+        dataloader: Any,
+        max_epochs: int = 1_000_000,
+        max_iters: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(runner, dataloader, max_epochs, **kwargs)
+        self._max_iters: int = min(self._max_iters, max_iters or self._max_iters)
+        self._max_epochs: int = -(-self._max_iters // len(self.dataloader))
+
+    def run(self) -> nn.Module:
+        self.runner.call_hook("before_train")
+        while self._iter < self._max_iters and not self.stop_training:
+            self.run_epoch()
+            self._decide_current_val_interval()
+            due = self._epoch % self.val_interval == 0 or self._iter == self._max_iters
+            if self.runner.val_loop is not None and self._epoch >= self.val_begin and due:
+                with random_state_kept():
+                    self.runner.val_loop.run()
+        self.runner.call_hook("after_train")
+        return self.runner.model
+
+    def run_epoch(self) -> None:
+        self.runner.call_hook("before_train_epoch")
+        self.runner.model.train()
+        done = self._iter % len(self.dataloader)
+        if done:
+            self.dataloader.sampler.skip(done * self.dataloader.batch_size)
+        with random_state_kept():
+            batches = iter(self.dataloader)
+        for index, batch in enumerate(batches, start=done):
+            self.run_iter(index, batch)
+            if self._iter == self._max_iters:
+                break
+        self.runner.call_hook("after_train_epoch")
+        self._epoch += 1

@@ -1,0 +1,98 @@
+"""The config inside a model file: JSON, checked as data before anything is built from it.
+
+MMEngine imports and calls any dotted name that is given as a `type`, and some registered
+components read files, fetch URLs or `eval` an argument. A stored config may so name only
+components that are known to do none of that, or that the user has registered with mmsgg.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mmengine.registry import Registry
+
+from mmsgg.errors import InputError
+from mmsgg.registry import MODELS, TASK_UTILS, TRANSFORMS
+
+TUPLE = "__tuple__"  # mmdet tells lists from tuples, and JSON does not.
+MAX_DEPTH = 32
+# These say where starting weights come from, so a trained model has no use for them.
+STARTING_KEYS = {"init_cfg", "pretrained"}
+FORBIDDEN_KEYS = {*STARTING_KEYS, "custom_imports", "teacher_config", "backend_args", "_base_"}
+SAFE_MODULES = (
+    "torch.nn.",
+    "mmcv.cnn.bricks.",
+    "mmdet.models.backbones.",
+    "mmdet.models.necks.",
+    "mmdet.models.layers.",
+    "mmdet.models.losses.",
+    "mmdet.models.data_preprocessors.data_preprocessor",
+    "mmdet.models.task_modules.assigners.",
+    "mmdet.models.task_modules.samplers.",
+)
+SAFE_NAMES = {
+    *("DETR", "ConditionalDETR", "DABDETR", "DINO", "Mask2Former"),
+    *("DETRHead", "ConditionalDETRHead", "DABDETRHead", "DINOHead", "Mask2FormerHead"),
+    *("MaskFormerFusionHead", "Resize", "FixScaleResize", "FixShapeResize", "Pad"),
+}
+
+
+def to_stored(value: Any) -> Any:
+    """A config as JSON data, without the keys that name starting weights."""
+    if isinstance(value, dict):
+        return {key: to_stored(part) for key, part in value.items() if key not in STARTING_KEYS}
+    if isinstance(value, list | tuple):
+        parts = [to_stored(part) for part in value]
+        return {TUPLE: parts} if isinstance(value, tuple) else parts
+    return value
+
+
+def from_stored(value: Any, place: str = "config", depth: int = 0) -> Any:
+    """The config that `to_stored` was given. Refuses what could run code or read a file."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"{place} is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, list):
+        return [from_stored(part, f"{place}.{i}", depth + 1) for i, part in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    if isinstance(value.get(TUPLE), list):
+        return tuple(from_stored(value[TUPLE], place, depth + 1))
+    for key, part in value.items():
+        _check_entry(key, part, f"{place}.{key}")
+    return {key: from_stored(part, f"{place}.{key}", depth + 1) for key, part in value.items()}
+
+
+def _check_entry(key: str, value: Any, place: str) -> None:
+    if key in FORBIDDEN_KEYS:
+        raise InputError(f"{place} could import a module or read a file, so it is refused")
+    if key == "_scope_" and value not in ("mmsgg", "mmdet", "mmengine"):
+        raise InputError(f"{place} names the unknown scope {value!r}")
+    if key == "type":
+        _check_type(value, place)
+
+
+def _check_type(name: Any, place: str) -> None:
+    found = list(_registered(name)) if isinstance(name, str) else []
+    if not found:
+        raise InputError(
+            f"{place} is {name!r}, which is not a registered component. If it is your own, "
+            "import its module first"
+        )
+    if not all(_is_safe(registry, component) for registry, component in found):
+        raise InputError(f"{place} is {name!r}, which a model file may not use")
+
+
+def _registered(name: str) -> Iterator[tuple[Registry, Any]]:
+    """What `name` could resolve to. It never calls `Registry.get`, which would import it."""
+    scope, key = Registry.split_scope_key(name)
+    for registry in MODELS, TASK_UTILS, TRANSFORMS:
+        registry.import_from_location()
+        while registry is not None:
+            if key in registry.module_dict and scope in (None, registry.scope):
+                yield registry, registry.module_dict[key]
+            registry = registry.parent
+
+
+def _is_safe(registry: Registry, component: Any) -> bool:
+    if registry.scope == "mmsgg":
+        return True
+    return component.__module__.startswith(SAFE_MODULES) or component.__name__ in SAFE_NAMES

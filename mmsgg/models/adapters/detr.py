@@ -1,0 +1,153 @@
+"""Adapters for the single-scale DETR family: DETR, DAB-DETR and DN-DETR."""
+
+from dataclasses import dataclass
+
+import torch
+from mmdet.models.task_modules import BBoxL1Cost, IoUCost
+from mmdet.structures import DetDataSample, SampleList
+from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
+from mmengine.config import ConfigDict
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+from mmsgg.models.adapters.base import Adapter
+from mmsgg.models.adapters.box_losses import BoxOutputs, box_cost, box_losses, box_scale
+from mmsgg.models.adapters.feature_cache import FeatureCache
+from mmsgg.models.assigners import solve
+from mmsgg.models.detectors import Denoising
+from mmsgg.models.structures import ImageFeatures, Queries
+from mmsgg.registry import MODELS
+
+
+@dataclass
+class _Raw:
+    matching: BoxOutputs
+    denoised: BoxOutputs
+    denoising: Denoising | None
+
+
+@MODELS.register_module(name=["DETRAdapter", "DABDETRAdapter"])
+class DETRAdapter(Adapter):
+    """For mmdet's DETR and DAB-DETR, which go through the same stages.
+
+    Args:
+        cache_gb: memory in which training keeps the output of a frozen backbone and encoder.
+    """
+
+    def __init__(self, detector: ConfigDict, num_classes: int, cache_gb: float = 0.0) -> None:
+        detector.bbox_head.num_classes = num_classes
+        self.detector = MODELS.build(detector)
+        self.embed_dims = self.detector.embed_dims
+        encoders = [getattr(self.detector, name, None) for name in ("backbone", "neck", "encoder")]
+        self.cache = FeatureCache(list(filter(None, encoders)), cache_gb) if cache_gb else None
+
+    def queries(self, inputs: Tensor, samples: SampleList) -> Queries:
+        if self.cache and self.detector.training:
+            image = self.cache.features(inputs, samples, self.encode, self._position_code)
+        else:
+            image = self.encode(inputs, samples)
+        head_inputs, denoising = self._decode(image, samples)
+        # bf16 has eight bits of precision, too few for box coordinates.
+        with torch.autocast(inputs.device.type, enabled=False):
+            head_inputs = {name: value.float() for name, value in head_inputs.items()}
+            outputs = BoxOutputs(*self.detector.bbox_head(**head_inputs))
+        start = denoising.size if denoising else 0
+        raw = _Raw(outputs[:, :, start:], outputs[:, :, :start], denoising)
+        return Queries(
+            features=head_inputs["hidden_states"][-1, :, start:],
+            probabilities=self._probabilities(raw.matching.logits[-1]),
+            boxes=raw.matching.boxes[-1],
+            image=image,
+            raw=raw,
+        )
+
+    def encode(self, inputs: Tensor, samples: SampleList) -> ImageFeatures:
+        """Runs the backbone, the neck and the encoder."""
+        maps = self.detector.extract_feat(inputs.contiguous(memory_format=torch.channels_last))
+        encoder_inputs, context = self.detector.pre_transformer(maps, samples)
+        tokens = self.detector.forward_encoder(**encoder_inputs)["memory"]
+        return ImageFeatures(
+            tokens, context["memory_pos"], context["memory_mask"], tuple(maps[-1].shape[-2:])
+        )
+
+    def costs(self, queries: Queries, samples: SampleList) -> list[Tensor]:
+        terms = self.detector.bbox_head.assigner.match_costs
+        return [box_cost(terms, queries.raw.matching, *each) for each in enumerate(samples)]
+
+    def given_cost(
+        self, queries: Queries, index: int, sample: DetDataSample, with_labels: bool
+    ) -> Tensor:
+        terms = self.detector.bbox_head.assigner.match_costs
+        if not with_labels:
+            terms = [term for term in terms if isinstance(term, BBoxL1Cost | IoUCost)]
+        return box_cost(terms, queries.raw.matching[-1:], index, sample)[0]
+
+    def loss(
+        self, queries: Queries, costs: list[Tensor], matches: list[Tensor], samples: SampleList
+    ) -> dict[str, Tensor]:
+        head, raw = self.detector.bbox_head, queries.raw
+        losses = box_losses(head, raw.matching[-1:], [m[None, None] for m in matches], samples)
+        if len(raw.matching.logits) > 1:
+            own = [torch.stack([solve(layer) for layer in cost[:-1]])[:, None] for cost in costs]
+            earlier = box_losses(head, raw.matching[:-1], own, samples)
+            losses["loss_aux"] = sum(earlier.values())
+        if raw.denoising:
+            known = [
+                match.expand(len(raw.denoised.logits), -1, -1) for match in raw.denoising.slots
+            ]
+            denoised = box_losses(head, raw.denoised, known, samples, raw.denoising.filled)
+            losses["loss_denoising"] = sum(denoised.values())
+        return losses
+
+    def overlaps(self, queries: Queries, index: int) -> Tensor:
+        corners = _corners(queries.boxes[index])
+        return bbox_overlaps(corners, corners, eps=1e-12)
+
+    def locate(
+        self,
+        queries: Queries,
+        index: int,
+        entities: InstanceData,
+        relations: InstanceData,
+        sample: DetDataSample,
+    ) -> None:
+        corners = _corners(queries.boxes[index])
+        resized = corners * box_scale(sample.img_shape, corners)
+        original = resized / corners.new_tensor(sample.get("scale_factor", (1, 1))).repeat(2)
+        limit = box_scale(sample.get("ori_shape", sample.img_shape), corners)
+        entities.bboxes = torch.minimum(original, limit)
+        sample.pred_instances, sample.pred_relations = entities, relations
+
+    def _decode(self, image: ImageFeatures, samples: SampleList) -> tuple[dict, Denoising | None]:
+        """Runs the decoder. Returns the box head's inputs, and any denoising queries in them."""
+        decoder_inputs, head_inputs = self.detector.pre_decoder(image.tokens)
+        denoising = self._add_denoising(decoder_inputs, samples)
+        head_inputs |= self.detector.forward_decoder(
+            **decoder_inputs, memory_mask=image.padding, memory_pos=image.position
+        )
+        return head_inputs, denoising
+
+    def _add_denoising(self, decoder_inputs: dict, samples: SampleList) -> Denoising | None:
+        return None
+
+    def _position_code(self, padding: Tensor) -> Tensor:
+        return self.detector.positional_encoding(padding)
+
+    def _probabilities(self, logits: Tensor) -> Tensor:
+        if self.detector.bbox_head.loss_cls.use_sigmoid:
+            return logits.sigmoid()
+        return logits.softmax(-1)[..., :-1]
+
+
+@MODELS.register_module()
+class DNDETRAdapter(DETRAdapter):
+    """For DN-DETR, whose denoising queries train the detector and never reach the head."""
+
+    def _add_denoising(self, decoder_inputs: dict, samples: SampleList) -> Denoising | None:
+        if not self.detector.training:
+            return None
+        return self.detector.add_denoising(decoder_inputs, samples)
+
+
+def _corners(boxes: Tensor) -> Tensor:
+    return bbox_cxcywh_to_xyxy(boxes).clamp(0, 1)

@@ -1,0 +1,137 @@
+"""The one decoder: from any head's candidates to ranked triplets, for boxes and masks alike."""
+
+import torch
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+from mmsgg.models.structures import Candidates
+from mmsgg.registry import TASK_UTILS
+
+NMS_BLOCK = 512
+NMS_POOL = 5  # Triplets given to NMS for each one that is wanted.
+
+
+@TASK_UTILS.register_module()
+class GraphDecoder:
+    """Scores, suppresses and ranks triplets.
+
+    It emits the best `max_triplets` triplets together with the best predicate of each of the best
+    `max_pairs` pairs. The best 100 triplets alone cover far fewer than 100 pairs, and would
+    understate recall under the graph constraint.
+
+    Args:
+        rescoring: multiply each triplet's score by its two entities' scores.
+        logit_adjust_tau: subtract this times the log of each predicate's share of the training
+            triplets from its logit, which trades recall for mean recall.
+        nms_iou: drop a triplet when a better one has the same three labels and both of its
+            entities overlap by more than this. None turns that off.
+    """
+
+    def __init__(
+        self,
+        max_triplets: int = 100,
+        max_pairs: int = 100,
+        rescoring: bool = True,
+        logit_adjust_tau: float = 0.0,
+        nms_iou: float | None = 0.5,
+    ) -> None:
+        self.max_triplets = max_triplets
+        self.max_pairs = max_pairs
+        self.rescoring = rescoring
+        self.logit_adjust_tau = logit_adjust_tau
+        self.nms_iou = nms_iou
+
+    def __call__(
+        self, candidates: Candidates, entities: InstanceData, overlaps: Tensor, counts: Tensor
+    ) -> InstanceData:
+        """Decodes one image.
+
+        Args:
+            entities: `labels` and `scores` of the N entities that the pairs index.
+            overlaps: [N, N] their IoU.
+            counts: [P] training triplets of each predicate.
+
+        Returns:
+            `pairs` [T, 2], `labels` [T] and `scores` [T], by falling score.
+        """
+        scores = self.score(candidates, entities.scores, counts)
+        pool = self._pool(scores)
+        rows, predicates = pool // scores.shape[1], pool % scores.shape[1]
+        triplets = torch.column_stack([candidates.pairs[rows], predicates])
+        if self.nms_iou is None:
+            twins = torch.eye(len(entities), dtype=torch.bool, device=pool.device)
+        else:
+            twins = (overlaps > self.nms_iou) & (entities.labels[:, None] == entities.labels)
+        # A head may propose one pair twice, and an empty box does not overlap itself.
+        kept = triplet_nms(triplets, twins.fill_diagonal_(True))
+        kept = kept[self._wanted(triplets[kept], len(entities))]
+        return InstanceData(
+            pairs=triplets[kept, :2], labels=predicates[kept], scores=scores.flatten()[pool[kept]]
+        )
+
+    def score(self, candidates: Candidates, entity_scores: Tensor, counts: Tensor) -> Tensor:
+        """[K, P] whole-triplet scores; -1 for self-relations."""
+        logits, weights = candidates.logits, candidates.weights
+        if self.logit_adjust_tau:
+            # A predicate that training never saw counts as seen once, not as infinitely rare.
+            counts = counts.clamp(min=1)
+            logits = logits - self.logit_adjust_tau * (counts / counts.sum()).log()
+        if self.rescoring:
+            weights = weights * entity_scores[candidates.pairs].prod(1)
+        scores = logits.sigmoid() * weights[:, None]
+        scores[candidates.pairs[:, 0] == candidates.pairs[:, 1]] = -1
+        return scores
+
+    def _pool(self, scores: Tensor) -> Tensor:
+        """Flat indices of the entries of [K, P] `scores` that could be emitted, best first."""
+        best, predicates = scores.max(1)
+        # The best n triplets lie within the best n pairs, so no other pair needs sorting.
+        rows = _top(best, NMS_POOL * max(self.max_triplets, self.max_pairs))
+        width = scores.shape[1]
+        within = _top(scores[rows].flatten(), NMS_POOL * self.max_triplets)
+        pair_rows = rows[: NMS_POOL * self.max_pairs]
+        triplets = rows[within // width] * width + within % width
+        pool = torch.cat([triplets, pair_rows * width + predicates[pair_rows]]).unique()
+        values, order = scores.flatten()[pool].sort(descending=True, stable=True)
+        return pool[order[values >= 0]]
+
+    def _wanted(self, triplets: Tensor, num_entities: int) -> Tensor:
+        """[T] which of the ranked triplets are among the best, or lead one of the best pairs."""
+        rank = torch.arange(len(triplets), device=triplets.device)
+        pair = triplets[:, 0] * num_entities + triplets[:, 1]
+        first = rank.new_full((num_entities**2,), len(rank)).scatter_reduce_(0, pair, rank, "amin")
+        leads = first[pair] == rank
+        return (rank < self.max_triplets) | (leads & (leads.cumsum(0) <= self.max_pairs))
+
+
+def triplet_nms(triplets: Tensor, twins: Tensor) -> Tensor:
+    """Greedy suppression, in blocks so that memory grows only linearly with T.
+
+    Args:
+        triplets: [T, 3] (subject, object, predicate), best first.
+        twins: [N, N] whether two entities count as the same one.
+
+    Returns:
+        The indices of the survivors, in order.
+    """
+    kept = triplets.new_empty(0)
+    for block in torch.arange(len(triplets), device=triplets.device).split(NMS_BLOCK):
+        block = block[~_repeats(triplets[kept], triplets[block], twins).any(0)]
+        suppresses = _repeats(triplets[block], triplets[block], twins).triu_(1)
+        # Only survivors suppress. Each pass settles one more link of the longest chain.
+        alive = torch.ones_like(block, dtype=torch.bool)
+        while not torch.equal(alive, alive := ~suppresses[alive].any(0)):
+            pass
+        kept = torch.cat([kept, block[alive]])
+    return kept
+
+
+def _repeats(first: Tensor, second: Tensor, twins: Tensor) -> Tensor:
+    """[len(first), len(second)] whether two triplets say the same."""
+    subjects = twins[:, second[:, 0]][first[:, 0]]
+    objects = twins[:, second[:, 1]][first[:, 1]]
+    return subjects & objects & (first[:, 2, None] == second[:, 2])
+
+
+def _top(values: Tensor, count: int) -> Tensor:
+    return values.topk(min(count, len(values))).indices

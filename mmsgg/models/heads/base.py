@@ -1,0 +1,44 @@
+"""What a relation head must provide."""
+
+from abc import abstractmethod
+from typing import Any
+
+from mmdet.structures import SampleList
+from mmengine.model import BaseModule
+from torch import Tensor
+
+from mmsgg.models.assigners import solve
+from mmsgg.models.structures import Candidates, Queries
+
+
+class RelationHead(BaseModule):
+    """Turns entity queries into scored pairs.
+
+    The model passes `embed_dims`, `num_classes` and `num_predicates` to the constructor. The
+    output of `forward` is the head's own affair: it is only handed back to the other methods.
+    """
+
+    #: "sgcls" and "predcls" need a score for any pair of queries that the model picks.
+    tasks: tuple[str, ...] = ("sgdet",)
+
+    def __init__(self, embed_dims: int, num_classes: int, num_predicates: int) -> None:
+        super().__init__()
+        self.embed_dims = embed_dims
+        self.num_classes = num_classes
+        self.num_predicates = num_predicates
+
+    @abstractmethod
+    def forward(self, queries: Queries, samples: SampleList) -> Any:
+        """Runs the head on a batch."""
+
+    def assign(self, output: Any, costs: list[Tensor], samples: SampleList) -> list[Tensor]:
+        """From each image's [M, N] entity cost, each entity's query [M], or UNMATCHED."""
+        return [solve(cost) for cost in costs]
+
+    @abstractmethod
+    def loss(self, output: Any, matches: list[Tensor], samples: SampleList) -> dict[str, Tensor]:
+        """The relation losses, under the matching that the entity losses use too."""
+
+    @abstractmethod
+    def candidates(self, output: Any) -> list[Candidates]:
+        """Each image's proposed pairs, for the decoder."""

@@ -1,0 +1,5 @@
+"""Layers that several models share."""
+
+from mmsgg.models.layers.fused import fuse
+
+__all__ = ["fuse"]

@@ -1,0 +1,63 @@
+"""Loads weights strictly, and carries class rows from one vocabulary to another by name."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import torch
+from mmengine.logging import print_log
+from torch import Tensor, nn
+
+from mmsgg.errors import InputError
+
+SHOWN = 4
+
+
+def load_strictly(
+    module: nn.Module, weights: Mapping[str, Tensor], source: str, fresh: Collection[str] = ()
+) -> None:
+    """Loads `weights`, which must hold every tensor of `module` but those named in `fresh`."""
+    own = module.state_dict()
+    # Only batch norms without a momentum read this counter, and many files leave it out.
+    optional = {name for name in own if name.endswith("num_batches_tracked")} | set(fresh)
+    problems = {
+        "lacks": [name for name in own if name not in weights and name not in optional],
+        "has the extra": [name for name in weights if name not in own],
+        "has another shape for": [
+            f"{name} ({list(weights[name].shape)}, not {list(tensor.shape)})"
+            for name, tensor in own.items()
+            if name in weights and weights[name].shape != tensor.shape
+        ],
+    }
+    found = [f"it {kind} {_some(names)}" for kind, names in problems.items() if names]
+    if found:
+        raise InputError(f"{source} does not fit the model: " + "; ".join(found))
+    # The module's own dict carries the version marks that stop mmdet from renaming keys.
+    own.update(weights)
+    module.load_state_dict(own)
+
+
+def shared_rows(
+    names: Sequence[str], source_names: Sequence[str | None], what: str, source: str
+) -> dict[int, int]:
+    """For each name that the source has too, its row there. Logs which carry over."""
+    position = {name: row for row, name in enumerate(source_names)}
+    rows = {row: position[name] for row, name in enumerate(names) if name in position}
+    report_rows(names, rows, what, source)
+    return rows
+
+
+def report_rows(names: Sequence[str], kept: Collection[int], what: str, source: str) -> None:
+    """Logs which of `names` keep their weights and which start afresh."""
+    for verb, wanted in (f"carried over from {source}", True), ("reset", False):
+        chosen = [name for row, name in enumerate(names) if (row in kept) == wanted]
+        print_log(f"{len(chosen)} {what} {verb}: {', '.join(chosen)}", logger="current")
+
+
+def carry_rows(fresh: Tensor, source: Tensor, rows: Mapping[int, int]) -> Tensor:
+    """`fresh` with each row in `rows` taken from its row of `source`."""
+    to, origin = (torch.tensor(list(each), dtype=torch.long) for each in (rows, rows.values()))
+    return fresh.cpu().index_copy(0, to, source.cpu()[origin])
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - SHOWN} more" if len(names) > SHOWN else ""
+    return ", ".join(names[:SHOWN]) + more

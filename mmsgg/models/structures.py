@@ -1,0 +1,59 @@
+"""What passes between the adapter, the relation head and the decoder.
+
+Shapes throughout the models use B images, N queries of width D, C entity classes, P predicates,
+M true entities and R true relations.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+
+@dataclass
+class ImageFeatures:
+    """The encoder's output on an h x w grid, flattened row by row.
+
+    Attributes:
+        tokens: [B, h * w, D].
+        position: [B, h * w, D], the position code of each token.
+        padding: [B, h * w], true outside the picture; None if nothing is padded.
+    """
+
+    tokens: Tensor
+    position: Tensor
+    padding: Tensor | None
+    grid: tuple[int, int]
+
+
+@dataclass
+class Queries:
+    """The last decoder layer's entity queries, without any denoising queries.
+
+    Attributes:
+        features: [B, N, D].
+        probabilities: [B, N, C], with no background column.
+        boxes: [B, N, 4] centre x, centre y, width and height, as fractions of the picture.
+        raw: what the adapter that made these needs for its own losses.
+    """
+
+    features: Tensor
+    probabilities: Tensor
+    boxes: Tensor
+    image: ImageFeatures | None = None
+    raw: Any = field(default=None, repr=False)
+
+
+@dataclass
+class Candidates:
+    """The K ordered pairs that a head proposes for one image.
+
+    Attributes:
+        pairs: [K, 2] subject and object, as query indices.
+        logits: [K, P], each read through a sigmoid.
+        weights: [K], the head's belief in the pair, which multiplies its predicates' scores.
+    """
+
+    pairs: Tensor
+    logits: Tensor
+    weights: Tensor
