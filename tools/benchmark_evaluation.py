@@ -20,7 +20,7 @@ import msgspec
 import numpy as np
 
 from mmsgg import masks
-from mmsgg.graph import Entity, Relation, SceneGraph
+from mmsgg.graph import Entity, Relation, SceneGraph, Vocabulary, write_annotations
 
 HEIGHT, WIDTH = 480, 640
 TRUE_ENTITIES, TRUE_TRIPLETS = 12, 7
@@ -52,14 +52,14 @@ def random_boxes(rng: np.random.Generator, count: int) -> np.ndarray:
 
 
 def entities(boxes: np.ndarray, labels: np.ndarray, with_masks: bool) -> list[Entity]:
-    """Entities whose masks are the ellipses in their boxes."""
+    """Entities whose masks are ellipses with ragged edges, which take more runs than smooth."""
     y, x = np.ogrid[:HEIGHT, :WIDTH]
     result = []
     for (x1, y1, x2, y2), label in zip(boxes.round(2).tolist(), labels, strict=True):
         result.append(Entity(CLASSES[label], (x1, y1, x2, y2)))
         if with_masks:
             radius = ((2 * x - x1 - x2) / (x2 - x1)) ** 2 + ((2 * y - y1 - y2) / (y2 - y1)) ** 2
-            result[-1].mask = masks.encode(radius <= 1)
+            result[-1].mask = masks.encode(radius <= 0.9 + 0.1 * np.sin(x / 3) * np.sin(y / 3))
     return result
 
 
@@ -87,10 +87,9 @@ def write_files(case: Case, images: int, folder: Path) -> tuple[Path, Path]:
     rng = np.random.default_rng(0)
     pool = [generate(case, rng) for _ in range(case.pool)]
     truth_file, prediction_file = folder / "truth.json", folder / "predictions.jsonl"
-    truths = [msgspec.structs.replace(pool[i % len(pool)][0], image_id=i) for i in range(images)]
-    names = {"entity_classes": CLASSES, "predicate_classes": PREDICATES}
-    with truth_file.open("wb") as file:
-        file.write(msgspec.json.encode(names | {"images": truths}))
+    # Streamed, because a child process's peak memory starts from its parent's.
+    truths = (msgspec.structs.replace(pool[i % len(pool)][0], image_id=i) for i in range(images))
+    write_annotations(truth_file, Vocabulary(tuple(CLASSES), tuple(PREDICATES)), truths)
     # Each line lacks its opening brace, to take an id in front.
     lines = [json.dumps(msgspec.to_builtins(prediction))[1:] for _, prediction in pool]
     with prediction_file.open("w") as text:

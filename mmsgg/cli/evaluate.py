@@ -3,15 +3,16 @@
 import argparse
 import json
 import sys
+from collections.abc import Collection
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mmsgg.errors import InputError
+from mmsgg.errors import InputError, suggestion
 
 if TYPE_CHECKING:
     from mmsgg.evaluation.groups import Triplet
-    from mmsgg.graph import Annotations
+    from mmsgg.graph import Annotations, Vocabulary
 
 _EXTRAS = {
     "--per-predicate": "print each predicate's scores (--json always has them)",
@@ -59,15 +60,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmsgg.evaluation import Evaluator, Options, format_result, match_file, seen_triplets
+    from mmsgg.evaluation import Evaluator, Options, format_result, match_file
 
     args.protocol = args.protocol or ["vg"]
     options = Options(**{field.name: getattr(args, field.name) for field in fields(Options)})
     truths = _read(args.truth, args.split, ["val", "test"])
     if not truths.predicate_counts().any():
         raise InputError(f"{args.truth}: no image has a relation, so there is nothing to recall")
-    seen = seen_triplets(_read(args.train, None, ["train"])) if args.train else None
-    unseen = _read_unseen(args.unseen) if args.unseen else None
+    seen = _read_seen(args.train, truths.vocabulary) if args.train else None
+    unseen = _read_unseen(args.unseen, truths.vocabulary) if args.unseen else None
     evaluator = Evaluator(truths.vocabulary, options, seen, unseen)
 
     files = [match_file(evaluator, truths, p) for p in (args.predictions, args.baseline) if p]
@@ -86,11 +87,30 @@ def _read(path: Path, split: str | None, preferred: list[str]) -> "Annotations":
     return formats.read(path, split or next((s for s in preferred if s in present), None))
 
 
-def _read_unseen(path: Path) -> "set[Triplet]":
+def _read_seen(path: Path, vocabulary: "Vocabulary") -> "Collection[Triplet]":
+    from mmsgg.evaluation import seen_triplets
+
+    seen = seen_triplets(_read(path, "train" if path.is_dir() else None, ["train"]))
+    if {predicate for _, predicate, _ in seen}.isdisjoint(vocabulary.predicates):
+        raise InputError(
+            f"{path}: these training labels have none of the ground truth's predicates"
+        )
+    return seen
+
+
+def _read_unseen(path: Path, vocabulary: "Vocabulary") -> "Collection[Triplet]":
     import msgspec
 
     try:
-        return msgspec.json.decode(path.read_text("utf-8-sig"), type=set[tuple[str, str, str]])
+        listed = msgspec.json.decode(path.read_text("utf-8-sig"), type=list[tuple[str, str, str]])
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         cause = f"not a JSON list of [subject, predicate, object] names ({error})"
         raise InputError(f"{path}: {cause}") from None
+    entities, predicates = set(vocabulary.entities), set(vocabulary.predicates)
+    for i, triplet in enumerate(listed):
+        for role, known in enumerate((entities, predicates, entities)):
+            if triplet[role] not in known:
+                kind = ("subject", "predicate", "object")[role]
+                cause = f"the unknown {kind} {triplet[role]!r}{suggestion(triplet[role], known)}"
+                raise InputError(f"{path}: triplet {i} has {cause}")
+    return listed

@@ -1,6 +1,7 @@
 """The evaluator as an MMEngine metric."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
@@ -58,6 +59,7 @@ class SceneGraphMetric(BaseMetric):
         )
         self.out_file = out_file
         self.seen_triplets: Collection[Triplet] | None = None
+        self.results: list[Record] = []
         self.result: dict[str, Any] = {}
         self._evaluator: Evaluator | None = None
         self._part: IO[bytes] | None = None
@@ -94,9 +96,11 @@ class SceneGraphMetric(BaseMetric):
         try:
             if self._part:
                 self._part.flush()
+                # The first rank may read it through a network file system.
+                os.fsync(self._part.fileno())
             ranks = dist.all_gather_object((self.results, self._part and self._part.name))
             if dist.is_main_process():
-                self._finish(*zip(*ranks, strict=True), size=size)
+                self._finish([records for records, _ in ranks], [part for _, part in ranks], size)
             shared = [self.result]
             dist.broadcast_object_list(shared)
             self.result = shared[0]

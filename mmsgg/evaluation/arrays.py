@@ -1,6 +1,7 @@
 """A record as arrays. A prediction is checked here, where each check is one array operation."""
 
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -64,7 +65,7 @@ class Labels:
         return GraphArrays(
             entities,
             self.entity_labels(entities),
-            np.fromiter(corners, float, 4 * len(entities)).reshape(-1, 4),
+            _array("d", corners, 4 * len(entities)).reshape(-1, 4),
             *_ends(relations, len(entities)),
             _numbers([r.predicate for r in relations], self.predicates, "relations", "predicate"),
             np.ones(count),
@@ -90,9 +91,14 @@ def entity_scores(scores: Sequence[float | None]) -> np.ndarray:
     return _finite(scores, "entities")
 
 
+def _array(kind: str, values: Iterable, count: int) -> np.ndarray:
+    # struct converts Python numbers several times faster than NumPy does.
+    return np.frombuffer(struct.pack(f"{count}{kind}", *values), kind)
+
+
 def _numbers(names: list[str], known: dict[str, int], place: str, kind: str) -> np.ndarray:
     try:
-        return np.fromiter(map(known.__getitem__, names), np.intp, len(names))
+        return _array("q", map(known.__getitem__, names), len(names))
     except KeyError as error:
         name = error.args[0]
         raise InputError(
@@ -105,12 +111,12 @@ def _ends(relations: list[Relation], entities: int) -> tuple[np.ndarray, np.ndar
     ends = [r.subject for r in relations] + [r.object for r in relations]
     count = len(relations)
     try:
-        # Unsigned, so that a negative position overflows.
-        array = np.fromiter(ends, np.uint64, len(ends))
+        # Unsigned, so that a negative position fails.
+        array = _array("Q", ends, len(ends))
         if not count or array.max() < entities:
             signed = array.view(np.int64)
             return signed[:count], signed[count:]
-    except OverflowError:
+    except struct.error:
         pass
     bad = next(i for i, end in enumerate(ends) if not 0 <= end < entities)
     raise InputError(
@@ -120,13 +126,15 @@ def _ends(relations: list[Relation], entities: int) -> tuple[np.ndarray, np.ndar
 
 
 def _finite(scores: Sequence[float | None], place: str) -> np.ndarray:
-    array = np.fromiter(scores, float, len(scores))  # None becomes NaN
+    try:
+        array = _array("d", scores, len(scores))
+    except struct.error:
+        raise InputError(f"{place}[{scores.index(None)}] has no score") from None
     finite = np.isfinite(array)
     if finite.all():
         return array
     bad = int(finite.argmin())
-    cause = "no score" if scores[bad] is None else f"the non-finite score {scores[bad]}"
-    raise InputError(f"{place}[{bad}] has {cause}")
+    raise InputError(f"{place}[{bad}] has the non-finite score {scores[bad]}")
 
 
 def _check_boxes(boxes: np.ndarray) -> None:

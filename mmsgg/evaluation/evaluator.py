@@ -80,7 +80,9 @@ class Evaluator:
     def match(self, truth: SceneGraph, prediction: SceneGraph) -> Record:
         """One image's record. A faulty prediction raises InputError."""
         record = tuple(
-            self._match(truth.key, Scene(truth, prediction, self.labels, protocol))
+            self._match(
+                truth.key, Scene(truth, prediction, self.labels, protocol, self.options.misses)
+            )
             for protocol in self.protocols
         )
         # PQ is the same under every protocol, so only the first carries it.

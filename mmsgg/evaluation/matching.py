@@ -23,8 +23,14 @@ class Scene:
     """
 
     def __init__(
-        self, truth: SceneGraph, prediction: SceneGraph, labels: Labels, protocol: Protocol
+        self,
+        truth: SceneGraph,
+        prediction: SceneGraph,
+        labels: Labels,
+        protocol: Protocol,
+        any_label: bool = False,
     ) -> None:
+        """Masks of different labels are compared only with `any_label`, as that is slow."""
         self.protocol, self.labels = protocol, labels
         self._true_record = truth
         self.truth = labels.truth(truth)
@@ -32,17 +38,18 @@ class Scene:
         if protocol.distinct_truth:
             triplets = self.truth.pairs() * len(labels.predicates) + self.truth.predicates
             self.truth = self.truth.take(np.sort(np.unique(triplets, return_index=True)[1]))
-        self.iou = self._entity_iou()  # [M, E]
+        same = self.truth.labels[:, None] == self.prediction.labels
+        self.iou = self._entity_iou(np.ones_like(same) if any_label else same)  # [M, E]
         self.located = self.iou > MIN_IOU if protocol.one_mask_per_object else self.iou >= MIN_IOU
-        self.found = self.located & (self.truth.labels[:, None] == self.prediction.labels)
+        self.found = self.located & same
 
-    def _entity_iou(self) -> np.ndarray:
+    def _entity_iou(self, wanted: np.ndarray) -> np.ndarray:
         if not self.protocol.masks:
             return box_iou(self.truth.boxes[:, None], self.prediction.boxes)
         if not self.protocol.one_mask_per_object:
-            return mask_iou(self.true_masks, self.masks)
+            return mask_iou(self.true_masks, self.masks, wanted)
         scores = entity_scores([e.score for e in self.prediction.entities])
-        keeper, iou = merge_masks(self.masks, scores, self.true_masks)
+        keeper, iou = merge_masks(self.masks, scores, self.true_masks, wanted)
         self.prediction = relink(self.prediction, keeper)
         return iou
 

@@ -9,15 +9,21 @@ from mmsgg.evaluation.rles import mask_area, mask_iou, shared_pixels, union
 DISCARDED = -1
 
 
-def merge_masks(masks: list, scores: np.ndarray, true_masks: list) -> tuple[np.ndarray, np.ndarray]:
+def merge_masks(
+    masks: list, scores: np.ndarray, true_masks: list, wanted: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Paints E masks on a canvas by falling score; a painted one absorbs its near-duplicates.
 
     Returns the entity [E] that stands for each one, or DISCARDED if it had nothing left to
-    paint, and the IoU [M, E] of the true masks with what each one painted.
+    paint, and the IoU [M, E] of the true masks with what each one painted, where `wanted`.
     """
     keeper = np.full(len(masks), DISCARDED)
     waiting = np.ones(len(masks), bool)
-    alike = mask_iou(masks, masks) >= MIN_IOU
+    sizes = mask_area(masks)
+    # Only masks of similar size can be alike, and each pair is compared once.
+    similar = np.minimum.outer(sizes, sizes) >= MIN_IOU * np.maximum.outer(sizes, sizes)
+    alike = mask_iou(masks, masks, np.triu(similar, 1)) >= MIN_IOU
+    alike |= alike.T
     kept: list[int] = []
     canvases: list[dict] = []
     areas = [0.0]
@@ -36,8 +42,11 @@ def merge_masks(masks: list, scores: np.ndarray, true_masks: list) -> tuple[np.n
             areas.append(area)
     # Run lengths cannot be subtracted, but what a mask painted is what the canvas gained.
     true_areas = mask_area(true_masks)
-    covered = shared_pixels(true_masks, canvases, true_areas, np.array(areas[1:]))
-    shared = np.diff(covered, axis=1, prepend=0)
+    wanted = wanted[:, kept]
+    before_and_after = wanted | np.roll(wanted, -1, axis=1)
+    canvas_iou = mask_iou(true_masks, canvases, before_and_after)
+    covered = shared_pixels(canvas_iou, true_areas, np.array(areas[1:]))
+    shared = np.diff(covered, axis=1, prepend=0) * wanted
     iou = np.zeros((len(true_masks), len(masks)))
     iou[:, kept] = shared / (true_areas[:, None] + np.diff(areas) - shared)
     return keeper, iou

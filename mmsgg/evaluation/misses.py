@@ -22,8 +22,8 @@ def steps_passed(scene: Scene, listed: np.ndarray) -> np.ndarray:
     """[G] indices into OUTCOMES, short of the last step, which depends on K."""
     truth = scene.truth
     steps = np.zeros(len(truth.predicates), np.int8)
-    for matched in (scene.located.any(axis=1), scene.found.any(axis=1)):
-        steps += matched[truth.subjects] & matched[truth.objects]
+    for matched in (scene.located, scene.found):
+        steps += matched[truth.subjects].any(axis=1) & matched[truth.objects].any(axis=1)
     steps += scene.pair_hits(scene.unconstrained()).any(axis=1)
     steps += scene.hits(listed).any(axis=1)
     return steps

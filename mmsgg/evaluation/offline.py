@@ -95,8 +95,9 @@ def _note_scale(matched: MatchedFile, line: int, truth: SceneGraph, prediction: 
 
 def _missing(matched: MatchedFile, missing: list[str], images: int, last_line: int) -> str:
     names = ", ".join(map(repr, missing[:3])) + (", ..." if len(missing) > 3 else "")
+    end = f"ends at line {last_line}" if last_line else "is empty,"
     message = (
-        f"{matched.path} ends at line {last_line} with {len(missing)} of the ground truth's "
+        f"{matched.path} {end} with {len(missing)} of the ground truth's "
         f"{images} images missing: {names}. Every image needs a line, even with empty lists"
     )
     if matched.other_images:

@@ -4,7 +4,14 @@ import numpy as np
 
 from mmsgg.errors import InputError
 from mmsgg.evaluation.arrays import Labels
-from mmsgg.evaluation.rles import mask_area, predicted_rles, shared_pixels, true_rles, union
+from mmsgg.evaluation.rles import (
+    mask_area,
+    mask_iou,
+    predicted_rles,
+    shared_pixels,
+    true_rles,
+    union,
+)
 from mmsgg.graph import SceneGraph, Vocabulary
 
 
@@ -21,7 +28,7 @@ def judge_segments(truth: SceneGraph, prediction: SceneGraph, labels: Labels) ->
     areas = _disjoint_areas(masks, place)
     crowd = np.array([e.crowd for e in truth.entities], bool)
 
-    shared = shared_pixels(true_masks, masks, true_areas, areas)  # [M, S]
+    shared = shared_pixels(mask_iou(true_masks, masks), true_areas, areas)  # [M, S]
     unlabelled = areas - shared.sum(axis=0)
     iou = shared / np.maximum(true_areas[:, None] + areas - shared - unlabelled, 1)
     same = true_labels[:, None] == own_labels

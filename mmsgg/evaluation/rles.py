@@ -47,14 +47,19 @@ def mask_area(rles: list) -> np.ndarray:
     return np.array([coco.area(rle) for rle in rles], float)
 
 
-def mask_iou(a: list, b: list) -> np.ndarray:
-    """[A, B]."""
-    return coco.iou(a, b, [False] * len(b)) if a and b else np.zeros((len(a), len(b)))
+def mask_iou(a: list, b: list, wanted: np.ndarray | None = None) -> np.ndarray:
+    """[A, B]. With bool `wanted` [A, B], only those values are computed and the rest are 0."""
+    if wanted is None:
+        return coco.iou(a, b, [False] * len(b)) if a and b else np.zeros((len(a), len(b)))
+    iou = np.zeros(wanted.shape)
+    for row in np.flatnonzero(wanted.any(axis=1)).tolist():
+        columns = wanted[row].nonzero()[0].tolist()
+        iou[row, columns] = mask_iou([a[row]], [b[column] for column in columns])
+    return iou
 
 
-def shared_pixels(a: list, b: list, area_a: np.ndarray, area_b: np.ndarray) -> np.ndarray:
-    """[A, B], recovered from the IoU, which pycocotools computes for all pairs in one call."""
-    iou = mask_iou(a, b)
+def shared_pixels(iou: np.ndarray, area_a: np.ndarray, area_b: np.ndarray) -> np.ndarray:
+    """[A, B], recovered from the IoU, which is all that pycocotools gives for many pairs."""
     return np.rint(iou * (area_a[:, None] + area_b) / (1 + iou))
 
 

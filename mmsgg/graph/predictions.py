@@ -2,10 +2,12 @@
 
 import codecs
 import gzip
+import io
 import re
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import cast
 
 import msgspec
 
@@ -23,7 +25,8 @@ def read_predictions(path: str | Path) -> Iterator[tuple[int, SceneGraph]]:
     """Each line's number, from 1, and record. Only the shape of a record is checked here."""
     number = 1
     try:
-        with open_bytes(Path(path)) as file:
+        # Lines are longer than the default buffer, which makes them slow to put together.
+        with io.BufferedReader(cast(io.RawIOBase, open_bytes(Path(path))), 1 << 18) as file:
             while line := file.readline(MAX_LINE_BYTES + 1):
                 if not line.isspace():
                     yield number, _decode(line.removeprefix(codecs.BOM_UTF8))

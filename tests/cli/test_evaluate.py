@@ -116,6 +116,16 @@ def test_the_tables_show_everything_that_was_asked_for(evaluate, tmp_path):
     assert [row for row in rows if not re.search(f"^{row}", out, re.MULTILINE)] == []
 
 
+def test_zero_shot_lists_of_other_names_are_refused(evaluate, tmp_path):
+    (tmp_path / "unseen.json").write_text('[["cat", "dog", "on"]]')
+    (tmp_path / "other.json").write_text(
+        json.dumps({"images": [record("a")]}).replace('"on"', '"by"')
+    )
+    lines = line("a") + line("b")
+    assert "triplet 0 has the unknown predicate" in evaluate(lines, "--unseen", "unseen.json")[2]
+    assert "none of the ground truth's predicates" in evaluate(lines, "--train", "other.json")[2]
+
+
 def test_torch_is_never_imported(evaluate):
     evaluate(line("a") + line("b"))
     code = (

@@ -25,8 +25,10 @@ CROWDED = [(i, i, "near", 0.9) for i in range(30)]
         ("recalled", RIGHT),
     ],
 )
-def test_a_miss_is_the_first_step_that_fails(outcome, prediction):
-    assert score((TRUTH, prediction), misses=True)["misses"][outcome]["@20"] == 100
+@pytest.mark.parametrize("protocol", ["vg", "psg"])
+def test_a_miss_is_the_first_step_that_fails(outcome, prediction, protocol):
+    result = score((TRUTH, prediction), protocol=protocol, misses=True)
+    assert result["misses"][outcome]["@20"] == 100
 
 
 def test_recall_is_split_by_the_number_of_small_entities():
