@@ -5,6 +5,7 @@ from mmsgg.datasets.dataset import SceneGraphDataset
 from mmsgg.datasets.loading import LoadPicture, LoadSceneGraph, PackSceneGraph
 from mmsgg.datasets.pipeline import build_pipeline
 from mmsgg.datasets.samplers import BiLevelSampler, ClassBalancedSampler, SeededSampler
+from mmsgg.datasets.scenes_dataset import ScenesDataset
 from mmsgg.datasets.transforms import SceneGraphCrop, SceneGraphFilter, SceneGraphFlip
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "SceneGraphDataset",
     "SceneGraphFilter",
     "SceneGraphFlip",
+    "ScenesDataset",
     "SeededSampler",
     "build_pipeline",
 ]

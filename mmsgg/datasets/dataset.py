@@ -13,9 +13,8 @@ from mmsgg import formats
 from mmsgg.datasets.loading import LoadPicture
 from mmsgg.datasets.pipeline import build_pipeline, steps
 from mmsgg.datasets.seeding import Draw, seeded
-from mmsgg.errors import InputError, suggestion
-from mmsgg.formats.checks import refuse
-from mmsgg.formats.report import missing_pictures
+from mmsgg.errors import InputError
+from mmsgg.formats.checks import missing_pictures, refuse
 from mmsgg.graph import SceneGraph, Vocabulary
 from mmsgg.registry import DATASETS
 
@@ -52,6 +51,7 @@ class SceneGraphDataset(Dataset):
         holdout: float | None = None,
         one_predicate_per_pair: bool = False,
         filters: Mapping[str, Any] | None = None,
+        max_images: int | None = None,
     ) -> None:
         if Path(data_root).is_file():
             raise InputError(f"{data_root}: give the data set's folder, not one of its files")
@@ -62,13 +62,15 @@ class SceneGraphDataset(Dataset):
         self.pipeline = build_pipeline(pipeline)
         flat = list(steps(self.pipeline.transforms))
         self._masks = test_mode or any(getattr(step, "with_mask", False) for step in flat)
-        rules = _as_filters(filters or {})
+        rules = formats.Filters.of(filters)
         self.annotations = formats.read(
             data_root, split, filters=rules, vocabulary=_as_vocabulary(vocabulary), holdout=holdout
         )
+        if max_images is not None:
+            self.annotations = self.annotations.subset(np.arange(len(self)) < max_images)
         self.vocabulary = self.annotations.vocabulary
-        if dropped := ", ".join(f"{n:,} {kind}" for kind, n in rules.dropped.items() if n):
-            print_log(f"{self.annotations.path}: the filters left out {dropped}", "current")
+        if dropped := rules.summary():
+            print_log(f"{self.annotations.path}: {dropped}", "current")
         if not len(self):
             raise InputError(f"{self.annotations.path}: the {split} split has no images to use")
         if any(isinstance(step, LoadPicture) for step in flat):
@@ -117,11 +119,3 @@ class SceneGraphDataset(Dataset):
             graph.relations = [graph.relations[i] for i in kept]
             ignored = np.flatnonzero(np.isin(kept, ignored)).tolist()
         return self.pipeline(results | {"ignored_relations": set(ignored)})
-
-
-def _as_filters(options: Mapping[str, Any]) -> formats.Filters:
-    known = formats.Filters.__match_args__
-    for name in options:
-        if name not in known:
-            raise InputError(f"there is no data set filter {name!r}{suggestion(name, known)}")
-    return formats.Filters(**options)

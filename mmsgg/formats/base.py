@@ -29,15 +29,16 @@ T = TypeVar("T")
 
 
 class Problem(NamedTuple):
-    """Something wrong with one image. An error stops training; a warning does not."""
+    """Something wrong with a file or an image. An error stops training; a warning does not."""
 
     file: str
-    image: str
+    image: str | None
     cause: str
     level: str = "error"
 
     def __str__(self) -> str:
-        return f"{self.file}: image {self.image!r}: {self.cause}"
+        image = "" if self.image is None else f"image {self.image!r}: "
+        return f"{self.file}: {image}{self.cause}"
 
 
 @dataclass

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from mmsgg.errors import InputError, suggestion
 from mmsgg.formats.base import Problem, Split
-from mmsgg.graph import SceneGraph, Vocabulary
+from mmsgg.graph import Annotations, SceneGraph, Vocabulary
+from mmsgg.graph.annotations import Pictures
 from mmsgg.masks import MAX_COORDINATE, fault
 
 _SHOWN = 5
@@ -93,6 +94,17 @@ def check_masks(graph: SceneGraph, masks: bool) -> SceneGraph:
         if entity.mask is not None and (cause := fault(entity.mask, graph.height, graph.width)):
             raise InputError(f"entity {i}: {cause}")
     return graph
+
+
+def missing_pictures(annotations: Annotations) -> Iterator[Problem]:
+    for index in range(len(annotations)):
+        if not annotations.has_picture(index):
+            cause = missing_picture(annotations.pictures, annotations.file_name(index))
+            yield Problem(str(annotations.path), annotations.key(index), cause)
+
+
+def missing_picture(pictures: Pictures, name: str | None) -> str:
+    return f"the picture {pictures.usual / name} is missing" if name else "it has no file_name"
 
 
 def size_fault(graph: SceneGraph, width: int, height: int) -> str | None:

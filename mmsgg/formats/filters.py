@@ -1,9 +1,11 @@
 """The rules by which benchmarks leave labels out. None of them is random."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from mmsgg.errors import InputError, suggestion
 from mmsgg.graph import Box, Relation, SceneGraph
 from mmsgg.graph.annotations import Pictures
 
@@ -24,6 +26,23 @@ class Filters:
     drop_unrelated_images: bool = False
     drop_missing_pictures: bool = False
     dropped: Counter[str] = field(default_factory=Counter, init=False)
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any] | None) -> "Filters":
+        """The filters that a config names."""
+        for name in options or ():
+            if name not in cls.__match_args__:
+                hint = suggestion(name, cls.__match_args__)
+                raise InputError(f"there is no data set filter {name!r}{hint}")
+        filters = cls(**options or {})
+        if isinstance(filters.drop_predicates, str):
+            filters.drop_predicates = [filters.drop_predicates]
+        return filters
+
+    def summary(self) -> str:
+        """What has been left out, in words; empty if nothing has."""
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in self.dropped.items() if count)
+        return counts and f"the filters left out {counts}"
 
     def apply(self, graph: SceneGraph, pictures: Pictures) -> bool:
         """Edits a checked record in place, and says whether its image stays."""

@@ -63,8 +63,7 @@ def _vocabulary(folder: Path, classes: dict[str, str]) -> Vocabulary:
 
 def _to_pixels(pictures: Pictures, graph: SceneGraph, masks: bool) -> SceneGraph:
     """The file's boxes are fractions, and only the picture knows its size."""
-    path = pictures.find(graph.file_name) or pictures.usual / str(graph.file_name)
-    graph.width, graph.height = width, height = picture_size(path)
+    graph.width, graph.height = width, height = picture_size(pictures.path(str(graph.file_name)))
     for entity in graph.entities:
         x1, y1, x2, y2 = entity.bbox
         entity.bbox = (x1 * width, y1 * height, x2 * width, y2 * height)

@@ -73,7 +73,7 @@ def _load_masks(pngs: Pictures, graph: SceneGraph, masks: bool) -> SceneGraph:
         assert isinstance(entity.mask, Rle) and isinstance(entity.mask.counts, str)
         segment, name = entity.mask.counts.split(" ", 1)
         if ids is None:
-            colours = read_picture(pngs.find(name) or pngs.usual / name)
+            colours = read_picture(pngs.path(name))
             # Column by column, the order of an RLE, so that no mask needs transposing.
             ids = np.asfortranarray(colours @ np.array([1, 256, 65536], np.int32))
         if ids.shape != entity.mask.size:

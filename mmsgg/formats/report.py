@@ -1,29 +1,16 @@
-"""Everything that `mmsgg data check` and `mmsgg data stats` find."""
+"""Everything that `mmsgg data check` finds, beyond the faults that stop a file being read."""
 
 import unicodedata
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from mmsgg.errors import InputError
-from mmsgg.formats.base import Problem
-from mmsgg.formats.checks import size_fault
+from mmsgg.formats.base import Problem, Split
+from mmsgg.formats.checks import check_masks, missing_picture, size_fault, sound_records
 from mmsgg.formats.pictures import picture_size, read_picture
-from mmsgg.graph import Annotations, SceneGraph
-from mmsgg.graph.annotations import pair_ids
+from mmsgg.formats.source import Source
+from mmsgg.graph import SceneGraph
 from mmsgg.masks import fault
-
-
-def missing_pictures(annotations: Annotations) -> Iterator[Problem]:
-    for index in range(len(annotations)):
-        if not annotations.has_picture(index):
-            try:
-                cause = f"the picture {annotations.picture_path(index)} is missing"
-            except InputError:
-                cause = "it has no file_name"
-            yield Problem(str(annotations.path), annotations.key(index), cause)
 
 
 def _box_oddities(graph: SceneGraph, width: int | None, height: int | None) -> Iterator[str]:
@@ -56,73 +43,84 @@ def _picture_faults(graph: SceneGraph, width: int, height: int) -> Iterator[str]
                 yield f"entity {i}: {cause}"
 
 
-def _image_problems(annotations: Annotations, index: int, pictures: str) -> Iterator[Problem]:
-    file, key = str(annotations.path), annotations.key(index)
-    present = pictures != "skip" and annotations.has_picture(index)
-    try:
-        graph = annotations.graph(index, masks=present or pictures == "skip")
-        width, height = graph.width, graph.height
-        if present:
-            path = annotations.picture_path(index)
-            size = read_picture(path).shape[1::-1] if pictures == "decode" else picture_size(path)
-            width, height = size
-            yield from (Problem(file, key, cause) for cause in _picture_faults(graph, *size))
-    except InputError as error:
-        # Where the picture is missing, that is the cause, and it has been reported.
-        if present or pictures == "skip" or "no such picture" not in str(error):
-            yield Problem(file, key, str(error).removeprefix(str(Problem(file, key, ""))))
-        return
-    for cause in (*_box_oddities(graph, width, height), *_relation_oddities(graph)):
-        yield Problem(file, key, cause, "warning")
-
-
-def deeper_problems(annotations: Annotations, pictures: str = "decode") -> Iterator[Problem]:
-    """What reading alone does not find. `pictures` is "decode", "headers" or "skip"."""
-    if pictures != "skip":
-        yield from missing_pictures(annotations)
-    for index in range(len(annotations)):
-        yield from _image_problems(annotations, index, pictures)
-
-
-def lookalikes(names: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Pairs of names that differ only in case, spacing or the encoding of an accent."""
+def _lookalikes(names: Sequence[str]) -> Iterator[str]:
     first: dict[str, str] = {}
     for name in names:
         plain = " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
         if first.setdefault(plain, name) != name:
-            yield first[plain], name
+            yield f"{first[plain]!a} and {name!a} look alike, but are two classes"
 
 
-def _ranked(names: Sequence[str], counts: np.ndarray) -> dict[str, int]:
-    return dict(Counter(dict(zip(names, counts.tolist(), strict=True))).most_common())
+class Inspection:
+    """Collects the problems of a data set. `pictures` is "decode", "headers" or "skip"."""
 
+    def __init__(self, source: Source, splits: Sequence[str], pictures: str = "decode") -> None:
+        self.pictures = pictures
+        self.problems: list[Problem] = []
+        self.images = 0
+        self._split_of_picture: dict[str, str] = {}
+        for name in splits:
+            try:
+                self._inspect(name, source.load(name))
+            except InputError as error:
+                file, _, cause = str(error).partition(": ")
+                self.problems.append(Problem(file, None, cause))
+        # What concerns a shared file has been found once for each split.
+        self.problems = list(dict.fromkeys(self.problems))
 
-def statistics(parts: Sequence[Annotations]) -> dict[str, Any]:
-    """The counts of some splits of one data set, together."""
-    names = parts[0].vocabulary
-    tables = [part.relation_table() for part in parts]
-    offsets = np.cumsum([0, *map(len, parts)])
-    for table, offset in zip(tables, offsets, strict=False):
-        table[:, 0] += offset
-    table = np.concatenate(tables)
-    size = max(len(names.predicates), 1)
-    distinct = np.unique(pair_ids(table) * size + table[:, 3])
-    predicates_per_pair = np.bincount(distinct // size)
-    several = int((predicates_per_pair > 1).sum())
-    entities = np.sum([part.entity_counts() for part in parts], axis=0)
-    predicates = np.bincount(table[:, 3], minlength=len(names.predicates))
-    return {
-        "images": int(offsets[-1]),
-        "images_with_relations": len(np.unique(table[:, 0])),
-        "entities": int(entities.sum()),
-        "relations": len(table),
-        "repeated_relations": len(table) - len(distinct),
-        "self_relations": int((table[:, 1] == table[:, 2]).sum()),
-        "pairs": len(predicates_per_pair),
-        "pairs_with_several_predicates": several,
-        "percent_of_pairs_with_several": round(100 * several / max(len(predicates_per_pair), 1), 2),
-        "entity_classes": len(names.entities),
-        "predicate_classes": len(names.predicates),
-        "entity_counts": _ranked(names.entities, entities),
-        "predicate_counts": _ranked(names.predicates, predicates),
-    }
+    def _add(self, split: Split, key: str | None, causes: Iterable[str], level: str) -> None:
+        self.problems.extend(Problem(str(split.path), key, cause, level) for cause in causes)
+
+    def _inspect(self, name: str, split: Split) -> None:
+        if not self.images:
+            for names in (split.vocabulary.entities, split.vocabulary.predicates):
+                self._add(split, None, _lookalikes(names), "warning")
+        records = self._with_pictures_found(name, split)
+        for graph in sound_records(replace(split, records=records), self.problems):
+            self._inspect_image(split, graph)
+
+    def _with_pictures_found(self, name: str, split: Split) -> Iterator[SceneGraph | Problem]:
+        """Comes before the other checks, so that a faulty label hides no missing picture."""
+        nameless = []
+        before = self.images
+        for graph in split.records:
+            self.images += 1
+            yield graph
+            if isinstance(graph, Problem) or self.pictures == "skip":
+                continue
+            if not graph.file_name:
+                nameless.append(graph.key)
+            elif not (path := split.pictures.find(graph.file_name)):
+                cause = missing_picture(split.pictures, graph.file_name)
+                self._add(split, graph.key, [cause], "error")
+            elif (first := self._split_of_picture.setdefault(path, name)) != name:
+                self._add(split, graph.key, [f"its picture is in the {first} split too"], "warning")
+        if self.images == before:
+            self._add(split, None, [f"the {name} split has no images"], "error")
+        elif len(nameless) == self.images - before:
+            cause = "no image has a file_name, so it serves for scoring but not for training"
+            self._add(split, None, [cause], "warning")
+        else:
+            for key in nameless:
+                self._add(split, key, [missing_picture(split.pictures, None)], "error")
+
+    def _size(self, path: str) -> tuple[int, int]:
+        if self.pictures == "headers":
+            return picture_size(path)
+        height, width = read_picture(path).shape[:2]
+        return width, height
+
+    def _inspect_image(self, split: Split, graph: SceneGraph) -> None:
+        path = split.pictures.find(graph.file_name)
+        self._add(split, graph.key, _relation_oddities(graph), "warning")
+        if split.finish and not (path and self.pictures != "skip"):
+            return  # This format's boxes or masks come from pictures.
+        try:
+            graph = (split.finish or check_masks)(graph, True)
+            size = graph.width, graph.height
+            if path and self.pictures != "skip":
+                size = self._size(path)
+                self._add(split, graph.key, _picture_faults(graph, *size), "error")
+            self._add(split, graph.key, _box_oddities(graph, *size), "warning")
+        except InputError as error:
+            self._add(split, graph.key, [str(error)], "error")

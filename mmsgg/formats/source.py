@@ -81,7 +81,12 @@ class Source:
             raise InputError(f"{self.path}: {wanted}; it has {', '.join(names)}")
         return split
 
-    def _load(self, split: str) -> Split:
+    def chosen(self, split: str | None) -> list[str]:
+        """The same, where no request means every split."""
+        return list(self.files) if split is None else [self.choose(split)]
+
+    def load(self, split: str) -> Split:
+        """A stored split, unchecked."""
         return own.load_file(self.path) if split == WHOLE else self.reader.load(self.folder, split)
 
     def scan(
@@ -89,7 +94,7 @@ class Source:
     ) -> tuple[Annotations, list[Problem], list[str]]:
         """A stored split's usable images, the faults of the others, and every key before
         filtering."""
-        loaded, problems, keys = self._load(split), list[Problem](), []
+        loaded, problems, keys = self.load(split), list[Problem](), []
         other = vocabulary is not None and vocabulary != loaded.vocabulary
         checker = Checker(vocabulary, "the model's vocabulary") if vocabulary and other else None
 
@@ -108,6 +113,12 @@ class Source:
             vocabulary or loaded.vocabulary, graphs(), loaded.path, loaded.pictures, finish
         )
         return annotations, problems, keys
+
+    def read(self, split: str, filters: Filters | None = None) -> Annotations:
+        """A stored split, whole, if it has no fault."""
+        annotations, problems, _ = self.scan(split, filters)
+        refuse(problems)
+        return annotations
 
 
 def _held_out(path: Path, keys: list[str], share: float) -> set[str]:

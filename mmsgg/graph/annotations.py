@@ -45,6 +45,10 @@ class Pictures:
                 return path
         return None
 
+    def path(self, name: str) -> Path:
+        """Where a picture is or, if it is missing, where it should be."""
+        return Path(self.find(name) or self.usual / name)
+
 
 class Annotations:
     """A sequence of checked records, as `mmsgg.formats.read` gives it.
@@ -113,16 +117,19 @@ class Annotations:
         names = _NAMES.decode(self._record(index))
         return str(names.file_name if names.image_id is None else names.image_id)
 
+    def file_name(self, index: int) -> str | None:
+        return _NAMES.decode(self._record(index)).file_name
+
     def has_picture(self, index: int) -> bool:
         """Whether a record's picture exists."""
-        return self.pictures.find(_NAMES.decode(self._record(index)).file_name) is not None
+        return self.pictures.find(self.file_name(index)) is not None
 
     def picture_path(self, index: int) -> Path:
         """Where a record's picture is or, if it is missing, where it should be."""
-        name = _NAMES.decode(self._record(index)).file_name
+        name = self.file_name(index)
         if not name:
             raise InputError(f"{self.path}: image {self.key(index)!r}: it has no file_name")
-        return Path(self.pictures.find(name) or self.pictures.usual / name)
+        return self.pictures.path(name)
 
     def subset(self, keep: np.ndarray) -> "Annotations":
         """The images where the boolean `keep` is true, sharing this object's memory."""

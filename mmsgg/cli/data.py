@@ -1,0 +1,214 @@
+"""`mmsgg data check | stats | show | convert`."""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mmsgg.errors import InputError
+
+if TYPE_CHECKING:
+    from mmsgg.formats.source import Source
+    from mmsgg.graph import Annotations
+
+_TAIL = 10
+_ROWS = {
+    "images": "images",
+    "images_with_relations": "  with relations",
+    "entities": "entities",
+    "relations": "relations",
+    "repeated_relations": "  repeats",
+    "self_relations": "  of an entity with itself",
+    "pairs": "related pairs",
+    "percent_of_pairs_with_several": "  % with several predicates",
+    "entity_classes": "entity classes",
+    "predicate_classes": "predicates",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+
+    def action(name: str, work: Any, summary: str) -> Any:
+        command = actions.add_parser(name, help=summary, description=summary)
+        command.set_defaults(work=work)
+        command.add_argument("path", type=Path, help="an annotation file or a data set folder")
+        command.add_argument("--split", help="train, val or test (default: all that are stored)")
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        return command.add_argument
+
+    add = action("check", _check, "list every problem, with its file, image and cause")
+    add(
+        "--pictures",
+        choices=("decode", "headers", "skip"),
+        default="decode",
+        help="how far to read each picture (default: decode, which finds truncated files)",
+    )
+    add = action("stats", _stats, "count images, entities, relations and each predicate")
+    add("--plot", type=Path, metavar="FILE", help="save a chart of the predicate counts")
+    add = action("show", _show, "draw labels on their pictures")
+    add("--out", type=Path, default=Path("work_dirs/data"), help="folder (default: %(default)s)")
+    add("--limit", type=int, default=12, help="pictures for each split (default: %(default)s)")
+    add("--image", action="append", metavar="ID", help="draw this image; may be repeated")
+    add("--max-relations", type=int, default=30, help="for each picture (default: %(default)s)")
+    add("--config", help="draw what this config's filters and transforms give the model")
+    add("--seed", type=int, default=0, help="of those transforms")
+    add = action("convert", _convert, "write the labels in mmsgg's own format")
+    add("--out", type=Path, required=True, help="a folder, or a .json or .json.gz file")
+    add("--pictures", choices=("copy", "link", "skip"), default="copy", help="default: copy")
+    add("--skip-missing", action="store_true", help="leave out images that have no picture")
+    add("--config", help="apply this config's filters, as for scoring with `mmsgg evaluate`")
+
+
+def run(args: argparse.Namespace) -> None:
+    from mmsgg.formats.source import Source
+
+    args.work(Source(args.path), args)
+
+
+def _report(args: argparse.Namespace, result: dict, lines: list[str]) -> None:
+    print(json.dumps(result, indent=1) if args.json else "\n".join(lines))
+
+
+def _check(source: "Source", args: argparse.Namespace) -> None:
+    from mmsgg.formats.report import Inspection
+
+    found = Inspection(source, source.chosen(args.split), args.pictures)
+    errors = [problem for problem in found.problems if problem.level == "error"]
+    warnings = [problem for problem in found.problems if problem.level != "error"]
+    counts = {"images": found.images, "errors": len(errors), "warnings": len(warnings)}
+    summary = ", ".join(f"{kind}: {count:,}" for kind, count in counts.items())
+    # Errors come last, where a terminal still shows them.
+    _report(
+        args,
+        {"format": source.reader.NAME, **counts, "problems": [p._asdict() for p in found.problems]},
+        [*(f"{p.level}: {p}" for p in warnings + errors), f"{source.reader.NAME}; {summary}"],
+    )
+    if errors:
+        more = f" (and {len(errors) - 1:,} more)" if errors[1:] else ""
+        raise InputError(f"{errors[0]}{more}")
+
+
+def _table(columns: dict[str, dict]) -> Iterator[str]:
+    yield " " * 28 + "".join(f"{name:>12}" for name in columns)
+    for key, title in _ROWS.items():
+        yield f"{title:28}" + "".join(f"{column[key]:>12,}" for column in columns.values())
+
+
+def _stats(source: "Source", args: argparse.Namespace) -> None:
+    from mmsgg.formats.stats import statistics
+
+    parts = {split: source.read(split) for split in source.chosen(args.split)}
+    each = {split: statistics([part]) for split, part in parts.items()}
+    total = statistics(list(parts.values())) if len(parts) > 1 else next(iter(each.values()))
+    lines = [source.reader.NAME, *_table(each | {"total": total} if len(parts) > 1 else each), ""]
+    ranking = [f"{count:>12,}  {name}" for name, count in total["predicate_counts"].items()]
+    if len(ranking) > 2 * _TAIL + 1:
+        ranking[_TAIL:-_TAIL] = [f"{'...':>12}  {len(ranking) - 2 * _TAIL} more; --json has all"]
+    if args.plot:
+        from mmsgg.visualization import plot_predicate_tail
+
+        plot_predicate_tail(total["predicate_counts"], args.plot)
+    _report(args, {"format": source.reader.NAME, **total, "splits": each}, lines + ranking)
+
+
+def _dataset_options(config: str, split: str) -> dict:
+    from mmsgg.apis.configs import load_config
+
+    loaders = load_config(config)
+    names = [f"{split}_dataloader", "test_dataloader"] if split != "all" else ["train_dataloader"]
+    for name in names:
+        if loaders.get(name):
+            return loaders[name].dataset.to_dict()
+    raise InputError(f"{config}: it has no {names[0]}")
+
+
+def _to_draw(annotations: "Annotations", args: argparse.Namespace) -> list[int]:
+    indices = range(len(annotations))
+    if args.image:
+        return [i for i in indices if annotations.key(i) in args.image]
+    present = [i for i in indices if annotations.has_picture(i)]
+    if missing := len(annotations) - len(present):
+        print(f"{annotations.path}: {missing:,} images have no picture", file=sys.stderr)
+    return present[: args.limit]
+
+
+def _samples(source: "Source", split: str, args: argparse.Namespace) -> Iterator[tuple]:
+    """The pictures and records to draw."""
+    from mmsgg.formats import Filters
+    from mmsgg.formats.pictures import read_picture
+
+    if not args.config:
+        annotations = source.read(split)
+        for i in _to_draw(annotations, args):
+            yield read_picture(annotations.picture_path(i)), annotations[i]
+        return
+    from mmsgg.datasets import build_pipeline
+    from mmsgg.datasets.seeding import seeded
+    from mmsgg.datasets.unpacking import unpack
+
+    options = _dataset_options(args.config, split)
+    annotations = source.read(split, Filters.of(options.get("filters")))
+    pipeline, vocabulary = build_pipeline(options["pipeline"]), annotations.vocabulary
+    for i in _to_draw(annotations, args):
+        graph, path = annotations[i], str(annotations.picture_path(i))
+        with seeded((abs(args.seed), i)):
+            start = {"graph": graph, "vocabulary": vocabulary, "img_id": graph.key}
+            packed = pipeline(start | {"img_path": path})
+        if "gt_relations" not in packed["data_samples"]:
+            raise InputError(f"{args.config}: the {split} pipeline has no LoadSceneGraph")
+        yield unpack(packed, vocabulary)
+
+
+def _show(source: "Source", args: argparse.Namespace) -> None:
+    from mmsgg.graph.files import replacing
+    from mmsgg.visualization import draw_graph
+
+    if args.limit < 1:
+        raise InputError(f"--limit must be at least 1, not {args.limit}")
+    files, keys = [], set()
+    for split in source.chosen(args.split):
+        for number, (picture, graph) in enumerate(_samples(source, split, args)):
+            # An id may hold slashes, or anything else.
+            stem = re.sub(r"[^\w-]+", "_", graph.key)[-60:]
+            path = args.out / f"{split}-{number:03}-{stem}.png"
+            with replacing(path) as partial:
+                drawn = draw_graph(
+                    picture, graph, max_relations=args.max_relations, max_entities=50
+                )
+                drawn.save(partial, compress_level=1)
+            files.append(str(path))
+            keys.add(graph.key)
+    if unknown := set(args.image or ()) - keys:
+        raise InputError(f"{source.path}: there is no image {min(unknown)!r}")
+    if not files:
+        raise InputError(f"{source.path}: no image has a picture; `mmsgg data check` says why")
+    _report(args, {"files": files}, files)
+
+
+def _convert(source: "Source", args: argparse.Namespace) -> None:
+    from mmsgg.formats import Filters
+    from mmsgg.formats.convert import convert
+
+    parts, results, lines = {}, {}, []
+    for split in source.chosen(args.split):
+        filters = Filters.of(
+            _dataset_options(args.config, split).get("filters") if args.config else {}
+        )
+        filters.drop_missing_pictures |= args.skip_missing
+        # A folder needs a split's name, and labels that have none are most likely for training.
+        name = "train" if split == "all" else split
+        parts[name] = part = source.read(split, filters)
+        missing = sum(not part.has_picture(i) for i in range(len(part)))
+        results[name] = {
+            "images": len(part),
+            "missing_pictures": missing,
+            "dropped": +filters.dropped,
+        }
+        notes = [f"{len(part):,} images", f"{missing:,} without a picture", filters.summary()]
+        lines.append(f"{name}: {'; '.join(filter(None, notes))}")
+    files = list(map(str, convert(parts, args.out, args.pictures)))
+    _report(args, {"files": files, "splits": results}, lines + files)

@@ -1,0 +1,174 @@
+import gzip
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from mmsgg import formats, masks
+from mmsgg.errors import InputError
+from mmsgg.formats import Filters, base
+from mmsgg.graph import Entity, Relation, Rle, SceneGraph, Vocabulary, write_annotations
+from tests.native_layouts import dump
+
+
+def image(name="a.jpg", label="person", predicate="ride"):
+    return {
+        "file_name": name,
+        "entities": [
+            {"label": label, "bbox": [2, 4, 30, 40]},
+            {"label": "cheval é马", "bbox": [10, 15, 50, 46]},
+        ],
+        "relations": [{"subject": 0, "object": 1, "predicate": predicate}],
+    }
+
+
+LISTS = {"entity_classes": ["person", "cheval é马"], "predicate_classes": ["ride", "look at"]}
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("x/a", "x\\\\a").encode(),
+        lambda text: text.replace('"label"', '"note": NaN, "label"').encode(),
+        lambda text: text.replace('"object": 1', '"object": 1.0').encode(),
+    ],
+)
+def test_a_file_as_people_save_it_equals_the_clean_one(save, tmp_path):
+    text = json.dumps({"images": [image("x/a.jpg")]}, indent=1, ensure_ascii=False)
+    (tmp_path / "clean.json.gz").write_bytes(gzip.compress(text.encode()))
+    (tmp_path / "saved.json").write_bytes(save(text))
+    clean, saved = formats.read(tmp_path / "clean.json.gz"), formats.read(tmp_path / "saved.json")
+    assert (saved.vocabulary, list(saved)) == (clean.vocabulary, list(clean))
+    assert saved[0].key == "x/a.jpg" and saved[0].entities[1].label == "cheval é马"
+
+
+@pytest.mark.parametrize(
+    ("part", "change", "message"),
+    [
+        ("relations", {"object": 2}, "relation 0: object 2 is out of range"),
+        ("relations", {"subject": -1}, "relation 0: subject -1 is out of range"),
+        ("relations", {"subject": 0.5}, r"relations\[0\].subject"),
+        ("relations", {"predicate": "rides"}, "'rides' .* did you mean 'ride'"),
+        ("entities", {"label": "persn"}, "entity 0: .* did you mean 'person'"),
+        ("entities", {"bbox": [30, 4, 2, 40]}, "entity 0: .* reversed"),
+        ("entities", {"bbox": [2, 4, float("nan"), 40]}, "entity 0: .* finite"),
+        ("entities", {"bbox": [2, 4, float("inf"), 40]}, "entity 0: .* finite"),
+        ("entities", {"bbox": [2, 4, 30]}, r"entities\[0\].bbox"),
+        ("entities", {"mask": [[0, 0, 5, 5]]}, "entity 0: .* three x, y points"),
+        ("entities", {"mask": {"size": [4, 4], "counts": [3, 2]}}, "entity 0: .* do not add up"),
+        ("entities", {"mask": {"size": [4, 4], "counts": "é"}}, "entity 0: .* do not add up"),
+    ],
+)
+def test_a_fault_names_the_file_the_image_and_the_cause(part, change, message, tmp_path):
+    bad = image("bad.jpg")
+    bad[part][0].update(change)
+    dump(tmp_path / "x.json", {**LISTS, "images": [image(), bad]})
+    with pytest.raises(InputError, match=rf"x\.json: image 'bad\.jpg': .*{message}"):
+        list(formats.read(tmp_path / "x.json"))
+
+
+def test_a_numeric_id_repeats_the_same_id_in_quotes(tmp_path):
+    dump(tmp_path / "x.json", {"images": [image() | {"image_id": key} for key in (7, "7")]})
+    with pytest.raises(InputError, match="image '7': the image id is repeated"):
+        formats.read(tmp_path / "x.json")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'{"images": [\n,]}', "line 2 column 1"),
+        (b"", "line 1"),
+        (b"[]", "Expected `object`"),
+        (b'{"images": [], "entity_classes": ["a", "a"]}', "'a' more than once"),
+        (b'{"images": [], "entity_classes": ["\xe9"]}', "UTF-8"),
+        (b'{"images": [{"file_name": "\xe9", "entities": [], "relations": []}]}', "(?i:utf-8)"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_named(content, message, tmp_path):
+    (tmp_path / "x.json").write_bytes(content)
+    with pytest.raises(InputError, match=rf"x\.json: .*{message}"):
+        formats.read(tmp_path / "x.json")
+
+
+def test_the_size_limit_counts_unzipped_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr(base, "MAX_FILE_BYTES", 1000)
+    (tmp_path / "x.json.gz").write_bytes(gzip.compress(b" " * 2000))
+    with pytest.raises(InputError, match="limit of 1,000 bytes"):
+        formats.read(tmp_path / "x.json.gz")
+
+
+def test_splits_without_lists_share_the_sorted_names_of_all(tmp_path):
+    dump(tmp_path / "train.json", {"images": [image()]})
+    dump(tmp_path / "val.json", {"images": [image(label="boy", predicate="feed")]})
+    names = Vocabulary(("boy", "cheval é马", "person"), ("feed", "ride"))
+    assert [formats.read(tmp_path, split).vocabulary for split in ("train", "val")] == [names] * 2
+
+
+def test_reordered_lists_give_the_same_label_numbers(tmp_path):
+    dump(tmp_path / "train.json", {**LISTS, "images": [image()]})
+    dump(tmp_path / "val.json", {k: v[::-1] for k, v in LISTS.items()} | {"images": [image()]})
+    for split in ("train", "val"):
+        assert formats.read(tmp_path, split).triplets().tolist() == [[0, 1, 0]]
+
+
+def test_a_lone_train_file_holds_out_the_same_tenth_in_any_order(tmp_path):
+    def keys(split, **options):
+        return {graph.key for graph in formats.read(tmp_path, split, **options)}
+
+    images = [image(f"{i}.jpg") | ({"relations": []} if i % 2 else {}) for i in range(40)]
+    dump(tmp_path / "train.json", {"images": images})
+    train, val = keys("train"), keys("val")
+    assert formats.splits(tmp_path) == ["train", "val"]
+    assert (len(train), len(val), len(train | val), len(keys(None))) == (36, 4, 40, 40)
+    dump(tmp_path / "train.json", {"images": images[::-1]})
+    assert keys("val") == val
+    assert keys("train", filters=Filters(drop_unrelated_images=True)) < train
+
+
+def test_a_test_split_turns_the_holdout_off_unless_it_is_asked_for(tmp_path):
+    dump(tmp_path / "train.json", {"images": [image(f"{i}.jpg") for i in range(10)]})
+    dump(tmp_path / "test.json", {"images": [image()]})
+    assert formats.splits(tmp_path) == ["train", "test"]
+    assert len(formats.read(tmp_path, "train")) == 10
+    with pytest.raises(InputError, match="no 'val' split"):
+        formats.read(tmp_path, "val")
+    assert [len(formats.read(tmp_path, s, holdout=0.2)) for s in base.SPLITS] == [8, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [
+        ({}, ["a p b", "b p c", "b p c", "c q d", "b q d"]),
+        ({"drop_empty_boxes": True}, ["b p c", "b p c", "c q d", "b q d"]),
+        ({"drop_negative_boxes": True}, ["a p b", "b p c", "b p c"]),
+        ({"drop_predicates": ["p"]}, ["c q d", "b q d"]),
+        ({"drop_disjoint_pairs": True}, ["a p b", "b p c", "b p c", "b q d"]),
+        ({"drop_repeated_triplets": True}, ["a p b", "b p c", "c q d", "b q d"]),
+    ],
+)
+def test_filters_keep_the_right_relations_and_count_the_rest(options, kept, tmp_path):
+    boxes = [(5, 5, 5, 9), (0, 0, 10, 10), (10, 0, 20, 10), (-2, 0, 4, 4)]
+    rows = [(0, 1, "p"), (1, 2, "p"), (1, 2, "p"), (2, 3, "q"), (1, 3, "q")]
+    entities, relations = list(map(Entity, "abcd", boxes)), [Relation(*row) for row in rows]
+    graph = SceneGraph(image_id=1, entities=entities, relations=relations)
+    write_annotations(tmp_path / "x.json", Vocabulary(tuple("abcd"), ("p", "q")), [graph])
+    filters = Filters.of(options)
+    graph = formats.read(tmp_path / "x.json", filters=filters)[0]
+    names = [entity.label for entity in graph.entities]
+    assert [f"{names[r.subject]} {r.predicate} {names[r.object]}" for r in graph.relations] == kept
+    assert filters.dropped["relations"] == len(rows) - len(kept)
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=6)), st.integers(1, 40))
+def test_a_sound_rle_passes_and_one_of_another_size_does_not(pixels, zoom):
+    rle = masks.encode(np.kron(pixels, np.ones((zoom, zoom), bool)))
+    assert masks.fault(rle, *rle.size) is None
+    assert masks.fault(Rle((rle.size[0] + 1, rle.size[1]), rle.counts), None, None)
+    assert masks.fault(rle, rle.size[0] + 1, rle.size[1])
