@@ -17,6 +17,7 @@ from mmsgg.models.assigners import solve
 from mmsgg.models.detectors import Denoising
 from mmsgg.models.structures import ImageFeatures, Queries
 from mmsgg.registry import MODELS
+from mmsgg.upstream.class_weights import silence_class_weights
 
 
 @dataclass
@@ -37,6 +38,7 @@ class DETRAdapter(Adapter):
     def __init__(self, detector: ConfigDict, num_classes: int, cache_gb: float = 0.0) -> None:
         detector.bbox_head.num_classes = num_classes
         self.detector = MODELS.build(detector)
+        silence_class_weights(self.detector.bbox_head.loss_cls)
         self.embed_dims = self.detector.embed_dims
         encoders = [getattr(self.detector, name, None) for name in ("backbone", "neck", "encoder")]
         self.cache = FeatureCache(list(filter(None, encoders)), cache_gb) if cache_gb else None

@@ -1,0 +1,56 @@
+"""Small models and batches for tests."""
+
+import torch
+from mmengine.structures import InstanceData
+
+from mmsgg.apis.configs import load_config
+from mmsgg.registry import MODELS
+
+# isort: split
+from mmdet.structures import DetDataSample
+
+SIZES = (12, 4, 4)
+
+
+def tiny_config(work_dir=None, name="dsgg_tiny_shapes", **overrides):
+    """A tiny config on a dozen scenes: one epoch of three steps."""
+    options = {f"{stage}_dataloader.dataset.sizes": SIZES for stage in ("train", "val", "test")}
+    options |= {"train_dataloader.batch_size": 4, "train_cfg.max_epochs": 1}
+    if work_dir:
+        options["work_dir"] = str(work_dir)
+    return load_config(name, options | overrides)
+
+
+def build(model_cfg, seed=0):
+    """An initialised model, with no pretrained weights."""
+    torch.manual_seed(seed)
+    model = MODELS.build({**model_cfg, "pretrained": None})
+    model.init_weights()
+    return model
+
+
+def sample(name, entities, relations=(), shape=(64, 64), ignored=()):
+    """A packed sample with random boxes and labels. `relations` are (subject, object, predicate)."""
+    height, width = shape
+    corner = torch.rand(entities, 2) * 0.6
+    boxes = torch.cat([corner, corner + 0.1 + torch.rand(entities, 2) * 0.3], dim=1)
+    rows = torch.tensor(relations, dtype=torch.long).reshape(-1, 3)
+    meta = {"img_id": name, "img_shape": shape, "ori_shape": shape, "scale_factor": (1.0, 1.0)}
+    packed = DetDataSample(metainfo=meta)
+    packed.gt_instances = InstanceData(
+        bboxes=boxes * torch.tensor([width, height, width, height]),
+        labels=torch.randint(3, (entities,)),
+    )
+    masked = torch.tensor([row in ignored for row in range(len(rows))], dtype=torch.bool)
+    packed.gt_relations = InstanceData(pairs=rows[:, :2], labels=rows[:, 2], ignored=masked)
+    return packed
+
+
+def batch(*samples):
+    """What a loader would give for these samples, with random pixels."""
+    pixels = [torch.randint(256, (3, *each.img_shape), dtype=torch.uint8) for each in samples]
+    return {"inputs": pixels, "data_samples": list(samples)}
+
+
+def losses(model, data):
+    return model(**model.data_preprocessor(data, True), mode="loss")
