@@ -57,6 +57,13 @@ def read_picture(path: str | Path) -> np.ndarray:
         return np.array(_to_rgb(image))
 
 
+def to_pixels(image: Image.Image) -> np.ndarray:
+    """As `read_picture`, for a picture that is already open. Raises ValueError or OSError."""
+    if not 0 < image.width * image.height <= MAX_PIXELS:
+        raise ValueError(f"the picture has no pixels, or more than {MAX_PIXELS:,}")
+    return np.array(_to_rgb(ImageOps.exif_transpose(image)))
+
+
 def picture_size(path: str | Path) -> tuple[int, int]:
     """The upright picture's width and height; a JPEG's pixels are not decoded."""
     with _opened(path) as image:

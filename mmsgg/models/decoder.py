@@ -52,7 +52,8 @@ class GraphDecoder:
             counts: [P] training triplets of each predicate.
 
         Returns:
-            `pairs` [T, 2], `labels` [T] and `scores` [T], by falling score.
+            `pairs` [T, 2], `labels` [T], `scores` [T] and their `rows` [T] in `candidates`, by
+            falling score.
         """
         scores = self.score(candidates, entities.scores, counts)
         pool = self._pool(scores)
@@ -66,7 +67,10 @@ class GraphDecoder:
         kept = triplet_nms(triplets, twins.fill_diagonal_(True))
         kept = kept[self._wanted(triplets[kept], len(entities))]
         return InstanceData(
-            pairs=triplets[kept, :2], labels=predicates[kept], scores=scores.flatten()[pool[kept]]
+            pairs=triplets[kept, :2],
+            labels=predicates[kept],
+            scores=scores.flatten()[pool[kept]],
+            rows=rows[kept],
         )
 
     def score(self, candidates: Candidates, entity_scores: Tensor, counts: Tensor) -> Tensor:

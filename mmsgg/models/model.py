@@ -153,6 +153,7 @@ class SceneGraphModel(BaseModel):
                 self.adapter, queries, index, candidates, sample, self.task == "predcls"
             )
             overlaps = entities.scores.new_zeros(len(entities), len(entities))
+        entities.features = queries.features[index, entities.queries]
         relations = self.decoder(candidates, entities, overlaps, self.predicate_counts)
         if self.task == "sgdet":
             self.adapter.locate(queries, index, entities, relations, sample)

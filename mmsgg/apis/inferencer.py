@@ -1,0 +1,261 @@
+"""From users' own pictures to scene graphs."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+from mmdet.structures import DetDataSample
+from mmengine.structures import InstanceData
+from PIL import Image
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from torch import Tensor
+
+from mmsgg.apis.given import Given
+from mmsgg.apis.prediction import Prediction
+from mmsgg.apis.selection import SelectingDecoder, Selection, drop_unrelated, name_ids
+from mmsgg.apis.sources import Input, Source, find_pictures
+from mmsgg.datasets import build_pipeline
+from mmsgg.engine.graphs import to_graph
+from mmsgg.engine.model_file import read_model
+from mmsgg.errors import InputError
+
+MAX_BATCH = 16
+# A batch ends at this many network-input pixels. A CPU gains nothing from batching photographs.
+CPU_PIXELS, GPU_PIXELS = 200_000, 4_000_000
+# A thinner strip would be resized to no rows at all, so it is stretched to this shape first.
+STRIP = 4096, 64
+
+
+def default_model() -> Path:
+    """The model file to use when none is named."""
+    raise InputError(
+        "no model is built in, so name a model file with --model (in Python, model=). "
+        "`mmsgg demo` trains one on shapes in minutes, as work_dirs/demo/model.safetensors, and "
+        "`mmsgg train dsgg_r50_finetune --data DIR` trains one on your labelled photographs"
+    )
+
+
+@dataclass
+class _Job:
+    """A picture that is ready for the network."""
+
+    source: Source
+    inputs: Tensor
+    sample: DetDataSample
+    task: str = "sgdet"
+    boxes: np.ndarray | None = None
+
+
+class SceneGraphInferencer:
+    """Predicts scene graphs with a model file, which needs no config and no data set.
+
+    Args:
+        model: a .safetensors model file or a .pth checkpoint.
+        device: as "cpu" or "cuda:1"; by default a GPU if there is one.
+        batch_size: by default as many pictures as gain from running together, up to 16.
+        progress: show a bar on standard error, if that is a terminal.
+    """
+
+    def __init__(
+        self,
+        model: str | Path | None = None,
+        device: str | torch.device | None = None,
+        batch_size: int | None = None,
+        progress: bool = True,
+    ) -> None:
+        if batch_size is not None and batch_size < 1:
+            raise InputError(f"the batch size must be at least 1, not {batch_size}")
+        self.batch_size, self.progress = batch_size, progress
+        self.device = _usable(device)
+        stored = read_model(default_model() if model is None else model)
+        self.model = stored.build().to(self.device)
+        self.vocabulary = stored.vocabulary
+        self.pipeline = build_pipeline(stored.config.pipeline)
+        self._decoder = self.model.decoder
+        self._lock = Lock()
+
+    def __call__(
+        self,
+        inputs: Input | Iterable[Input],
+        *,
+        top_k: int | None = None,
+        threshold: float | None = None,
+        classes: Collection[str] | None = None,
+        predicates: Collection[str] | None = None,
+        tidy: bool | None = None,
+        boxes: Sequence[Any] | None = None,
+        labels: Sequence[Sequence[str] | None] | None = None,
+        features: bool = False,
+        on_error: Callable[[InputError], None] | None = None,
+    ) -> list[Prediction]:
+        """One graph for each picture, in order and in the upright picture's pixels.
+
+        Args:
+            inputs: paths of files or folders, globs, RGB arrays or PIL images; one or many.
+            top_k, threshold, classes, predicates, tidy: see `Selection`.
+            boxes: for each picture, [M, 4] boxes, which become its entities, in that order.
+            labels: for each picture, its boxes' class names. Without them the model chooses.
+            features: set each result's `node_features` and `edge_features`.
+            on_error: is given the error of a picture that fails, which is then left out.
+                By default the error is raised.
+        """
+        sources = find_pictures(inputs)
+        selection = Selection(top_k, threshold, classes, predicates, tidy)
+        given = _paired(boxes, labels, len(sources))
+        return list(self.stream(sources, selection, given, features=features, on_error=on_error))
+
+    def stream(
+        self,
+        sources: Sequence[Source],
+        selection: Selection = Selection(),  # noqa: B008
+        given: Sequence[Given | None] | None = None,
+        *,
+        features: bool = False,
+        on_error: Callable[[InputError], None] | None = None,
+    ) -> Iterator[Prediction]:
+        """Yields the graphs of `find_pictures(inputs)` as they are made, in constant memory."""
+        decoder = SelectingDecoder(self._decoder, selection, self.vocabulary)
+        if given is not None and "sgcls" not in self.model.relation_head.tasks:
+            head = type(self.model.relation_head).__name__
+            raise InputError(f"a model with {head} cannot take given boxes; a DSGG model can")
+        console = Console(stderr=True, force_jupyter=False)
+        hidden = not (self.progress and console.is_terminal) or len(sources) < 2
+        columns = *Progress.get_default_columns(), MofNCompleteColumn()
+        options: dict[str, Any] = {"transient": True, "redirect_stdout": False, "disable": hidden}
+        with Progress(*columns, console=console, **options) as bar:
+            task = bar.add_task("Predicting", total=len(sources))
+            for batch in self._batches(self._jobs(sources, given, on_error)):
+                for _, jobs in groupby(batch, lambda job: job.task):
+                    yield from self._run(list(jobs), decoder, features)
+                bar.advance(task, len(batch))
+
+    def _jobs(
+        self,
+        sources: Sequence[Source],
+        given: Sequence[Given | None] | None,
+        on_error: Callable[[InputError], None] | None,
+    ) -> Iterator[_Job]:
+        def prepare(index: int) -> _Job:
+            job = self._load(sources[index])
+            return job if given is None else self._with_boxes(job, given[index])
+
+        for future in _ahead(prepare, len(sources), self.batch_size or MAX_BATCH):
+            try:
+                yield future.result()
+            except InputError as error:
+                if on_error is None:
+                    raise
+                on_error(error)
+
+    def _load(self, source: Source) -> _Job:
+        pixels = source.read()
+        height, width = pixels.shape[:2]
+        if max(height, width) * STRIP[1] > min(height, width) * STRIP[0]:
+            size = STRIP if width > height else STRIP[::-1]
+            pixels = np.array(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
+        packed = self.pipeline({"img": pixels, "img_id": source.image_id})
+        sample = packed["data_samples"]
+        x, y = sample.scale_factor
+        scale = x * (pixels.shape[1] / width), y * (pixels.shape[0] / height)
+        sample.set_metainfo({"ori_shape": (height, width), "scale_factor": scale})
+        return _Job(source, packed["inputs"], sample)
+
+    def _with_boxes(self, job: _Job, given: Given | None) -> _Job:
+        try:
+            if given is None:
+                raise InputError("no boxes are given for it")
+            job.boxes = given.checked_boxes(*job.sample.ori_shape[::-1])
+            if len(job.boxes) > (limit := self.model.detector.num_queries):
+                raise InputError(f"it has {len(job.boxes)} boxes, and the model takes {limit}")
+            labels, job.task = [0] * len(job.boxes), "sgcls"
+            if given.labels is not None:
+                labels = name_ids(given.labels, self.vocabulary.entities, "class")
+                job.task = "predcls"
+        except InputError as error:
+            raise InputError(f"{job.source.name}: {error}") from error
+        job.sample.gt_instances = InstanceData(
+            bboxes=torch.from_numpy(job.boxes * np.tile(job.sample.scale_factor, 2)).float(),
+            labels=torch.tensor(labels, dtype=torch.long),
+        )
+        return job
+
+    def _batches(self, jobs: Iterable[_Job]) -> Iterator[list[_Job]]:
+        budget = CPU_PIXELS if self.device.type == "cpu" else GPU_PIXELS
+        batch: list[_Job] = []
+        for job in jobs:
+            batch.append(job)
+            heavy = not self.batch_size and sum(j.inputs[0].numel() for j in batch) >= budget
+            if heavy or len(batch) == (self.batch_size or MAX_BATCH):
+                yield batch
+                batch = []
+        if batch:
+            yield batch
+
+    def _run(self, jobs: list[_Job], decoder: SelectingDecoder, features: bool) -> list[Prediction]:
+        data = {"inputs": [j.inputs for j in jobs], "data_samples": [j.sample for j in jobs]}
+        with self._lock, torch.inference_mode():
+            self.model.decoder, self.model.task = decoder, jobs[0].task
+            try:
+                samples = self.model.test_step(data)
+            finally:
+                self.model.decoder = self._decoder
+        return [self._result(*each, features) for each in zip(jobs, samples, strict=True)]
+
+    def _result(self, job: _Job, sample: DetDataSample, features: bool) -> Prediction:
+        if job.boxes is None:
+            sample.pred_instances = drop_unrelated(sample.pred_instances, sample.pred_relations)
+        result = Prediction(**msgspec.structs.asdict(to_graph(sample, self.vocabulary)))
+        result.source, result.file_name = job.source, job.source.file_name
+        if job.boxes is not None:  # To the digit, which scaling there and back is not.
+            for entity, box in zip(result.entities, job.boxes.tolist(), strict=True):
+                entity.bbox = tuple(box)
+        if features:
+            nodes, relations = sample.pred_instances.features.float(), sample.pred_relations
+            edges = torch.cat([nodes[relations.pairs].flatten(1), relations.logits], dim=1)
+            result.node_features, result.edge_features = nodes.cpu().numpy(), edges.cpu().numpy()
+        return result
+
+
+def _usable(device: str | torch.device | None) -> torch.device:
+    try:
+        return torch.empty(
+            0, device=device or ("cuda" if torch.cuda.is_available() else "cpu")
+        ).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"the device {device!r} cannot be used: {cause}") from error
+
+
+def _paired(boxes: Sequence | None, labels: Sequence | None, count: int) -> list[Given] | None:
+    if boxes is None:
+        if labels is not None:
+            raise InputError("labels belong to boxes, which are not given")
+        return None
+    for name, lists in ("boxes", boxes), ("labels", labels):
+        if lists is not None and len(lists) != count:
+            raise InputError(
+                f"{name} needs one list for each of {count} pictures, not {len(lists)}"
+            )
+    return [Given(each, None if labels is None else labels[i]) for i, each in enumerate(boxes)]
+
+
+def _ahead(work: Callable[[int], _Job], count: int, lead: int) -> Iterator[Future[_Job]]:
+    """`work(0)` to `work(count - 1)`, run on a thread at most `lead` steps before their use."""
+    pool, waiting = ThreadPoolExecutor(1), deque[Future[_Job]]()
+    try:
+        for index in range(count):
+            waiting.append(pool.submit(work, index))
+            if len(waiting) > lead:
+                yield waiting.popleft()
+        yield from waiting
+    finally:
+        pool.shutdown(cancel_futures=True)

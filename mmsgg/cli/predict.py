@@ -1,0 +1,134 @@
+"""`mmsgg predict`."""
+
+import argparse
+import sys
+from collections.abc import Iterable
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mmsgg.errors import InputError
+from mmsgg.graph.exports import one_line, to_csv, to_dot
+from mmsgg.graph.predictions import prediction_line
+
+if TYPE_CHECKING:
+    from mmsgg.apis.prediction import Prediction
+    from mmsgg.apis.sources import Source
+
+DRAWINGS, FEATURES = "drawings", "features"
+PRINTED_PICTURES, PRINTED_RELATIONS = 3, 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="pictures, folders or globs")
+    parser.add_argument("--out", required=True, type=Path, metavar="D", help="gets graphs.jsonl")
+    parser.add_argument("--model", metavar="M", help="a model file")
+    parser.add_argument("--device", help="default: a GPU if there is one")
+    parser.add_argument("--batch-size", type=int, metavar="N", help="default: by picture size")
+
+    add = parser.add_argument_group("relations", "The default is a short, tidy graph.").add_argument
+    add("--top-k", type=int, metavar="K", help="the best K triplets as they are, with no cut-off")
+    add("--threshold", type=float, metavar="T", help="those that score at least T")
+    add("--classes", nargs="+", metavar="NAME", help="those between entities of these classes")
+    add("--predicates", nargs="+", metavar="NAME", help="those with these predicates")
+    add(
+        "--tidy",
+        action=argparse.BooleanOptionalAction,
+        help="merge duplicate entities and keep one predicate a pair; default: unless --top-k",
+    )
+    add("--boxes", type=Path, metavar="FILE", help="those among the boxes of this annotation file")
+
+    add = parser.add_argument_group("more output").add_argument
+    add("--draw", action="store_true", help=f"a picture of each graph, in D/{DRAWINGS}")
+    add("--csv", action="store_true", help="a row for each relation, in D/graphs.csv")
+    add("--dot", action="store_true", help="Graphviz source, in D/graphs.dot")
+    add("--features", action="store_true", help=f"node and edge features, in D/{FEATURES}")
+
+
+def run(args: argparse.Namespace) -> int:
+    sources = _sources(args)
+
+    from mmsgg.apis.given import read_given
+    from mmsgg.apis.inferencer import SceneGraphInferencer
+    from mmsgg.apis.selection import Selection
+
+    selection = Selection(args.top_k, args.threshold, args.classes, args.predicates, args.tidy)
+    given = read_given(args.boxes, sources) if args.boxes else None
+    inferencer = SceneGraphInferencer(args.model, args.device, args.batch_size)
+    graphs = inferencer.stream(sources, selection, given, features=args.features, on_error=_name)
+    try:
+        # An earlier run's files stay until there is something to put in their place.
+        first = next(graphs, None)
+        count = 0 if first is None else _write(chain([first], graphs), args, len(sources))
+    finally:
+        graphs.close()
+    if count:
+        drawn = f", drawn in {args.out / DRAWINGS}" if args.draw else ""
+        print(f"{count:,} graph{'s' * (count > 1)} in {args.out / 'graphs.jsonl'}{drawn}")
+    if count < len(sources):
+        print(
+            f"mmsgg: {len(sources) - count:,} of {len(sources):,} pictures failed", file=sys.stderr
+        )
+    return int(count < len(sources))
+
+
+def _name(error: InputError) -> None:
+    print(f"mmsgg: error: {one_line(str(error))}", file=sys.stderr)
+
+
+def _sources(args: argparse.Namespace) -> list["Source"]:
+    """Each picture once, without the drawings that an earlier run left in the output folder."""
+    from mmsgg.apis.sources import find_pictures, is_picture
+    from mmsgg.visualization.saving import is_drawing
+
+    drawings = (args.out / DRAWINGS).resolve()
+    drawn_before = drawings.is_dir()
+
+    def wanted(path: str) -> bool:
+        inside = drawn_before and Path(path).resolve().is_relative_to(drawings)
+        return is_picture(path) and not (inside and is_drawing(path))
+
+    sources = {source.image_id: source for source in find_pictures(args.inputs, wanted)}
+    if not sources:
+        raise InputError(f"there is no picture in {', '.join(args.inputs)}")
+    if args.out.exists() and not args.out.is_dir():
+        raise InputError(f"--out names a folder, but {args.out} is a file")
+    return list(sources.values())
+
+
+def _write(graphs: Iterable["Prediction"], args: argparse.Namespace, total: int) -> int:
+    """Writes each graph as it comes, so that an interrupted run keeps what it finished."""
+    encoders = {"jsonl": prediction_line}
+    if args.csv:
+        encoders["csv"] = lambda graph: to_csv(graph, header=False).encode()
+    if args.dot:
+        encoders["dot"] = lambda graph: to_dot(graph).encode()
+    args.out.mkdir(parents=True, exist_ok=True)
+    count = 0
+    with ExitStack() as stack:
+        files = {k: stack.enter_context((args.out / f"graphs.{k}").open("wb")) for k in encoders}
+        if args.csv:  # Without the byte order mark, Excel does not read UTF-8.
+            files["csv"].write(to_csv([]).encode("utf-8-sig"))
+        for graph in graphs:
+            for kind, file in files.items():
+                file.write(encoders[kind](graph))
+                file.flush()
+            _write_own_files(graph, args)
+            count += 1
+            if total <= PRINTED_PICTURES:
+                print(*str(graph).splitlines()[: PRINTED_RELATIONS + 1], sep="\n")
+    return count
+
+
+def _write_own_files(graph: "Prediction", args: argparse.Namespace) -> None:
+    import numpy as np
+
+    from mmsgg.graph.files import replacing
+    from mmsgg.visualization.saving import path_for, save_drawing
+
+    if args.draw:
+        save_drawing(graph.draw(), args.out / DRAWINGS, graph.key)
+    if graph.node_features is not None and graph.edge_features is not None:
+        with replacing(path_for(args.out / FEATURES, graph.key, ".npz")) as partial:
+            np.savez(partial, nodes=graph.node_features, edges=graph.edge_features)
