@@ -10,9 +10,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from mmcv.cnn.bricks.transformer import MultiheadAttention
+from mmcv.ops import MultiScaleDeformableAttention
 from mmdet.models.backbones.resnet import BasicBlock, Bottleneck, ResNet
 from mmdet.models.layers.transformer import ConditionalAttention
 from torch import Tensor, nn
+
+from mmsgg.models.layers.deformable import FusedDeformableAttention
 
 
 class FoldedConv(nn.Conv2d):
@@ -84,6 +87,8 @@ def fuse(model: nn.Module) -> nn.Module:
     for module in model.modules():
         if type(module) is ConditionalAttention:
             module.__class__ = FusedConditionalAttention
+        elif type(module) is MultiScaleDeformableAttention:
+            module.__class__ = FusedDeformableAttention
         elif isinstance(module, MultiheadAttention):
             module.attn.__class__ = UnweightedAttention
         for conv, norm in _conv_norm_pairs(module):

@@ -1,0 +1,132 @@
+"""Multi-scale deformable attention that needs no compiled code."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmcv.ops.multi_scale_deform_attn import (
+    MultiScaleDeformableAttention,
+    MultiScaleDeformableAttnFunction,
+)
+from torch import Tensor
+
+from mmsgg.upstream.compiled_ops import has_compiled_ops
+
+
+def sample_deformably(value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
+    """Weighted sums of bilinear samples, as one `embedding_bag` over their corners.
+
+    mmcv's PyTorch version holds every sample in memory before it sums them.
+
+    Args:
+        value: [B, V, H, d] the cells of L levels, each flattened row by row, for H heads.
+        shapes: [L, 2] the height and width of each level.
+        locations: [B, Q, H, L, K, 2] x and y of K points, as fractions of their level.
+        weights: [B, Q, H, L, K].
+
+    Returns:
+        [B, Q, H * d].
+    """
+    batch, queries, heads, _, points = weights.shape
+    table = _bordered(value, shapes.tolist())
+    # One entry for each (level, point), so that every operation below runs along that axis.
+    height, width = shapes.int().repeat_interleave(points, 0).unbind(1)
+    cells = (shapes + 3).prod(1)
+    start = (cells.cumsum(0) - cells).int().repeat_interleave(points)
+    planes = torch.arange(batch * heads, dtype=torch.int32, device=value.device) * table.shape[2]
+
+    x, y = locations.flatten(3, 4).unbind(-1)
+    (column, right), (row, lower) = _cell(x, width), _cell(y, height)
+    pitch = width + 3
+    first = row * pitch + column + (start + planes.view(batch, 1, heads, 1))
+    corners = first[..., None, :] + torch.stack([0 * pitch, 0 * pitch + 1, pitch, pitch + 1])
+    weights = weights.flatten(3)
+    lower = weights * lower
+    upper = weights - lower
+    upper_right, lower_right = upper * right, lower * right
+    shares = torch.cat([upper - upper_right, upper_right, lower - lower_right, lower_right], -1)
+    summed = F.embedding_bag(
+        corners.view(-1, shares.shape[-1]),
+        table.flatten(0, 2),
+        per_sample_weights=shares.flatten(0, 2),
+        mode="sum",
+    )
+    return summed.view(batch, queries, -1)
+
+
+def _bordered(value: Tensor, shapes: list[list[int]]) -> Tensor:
+    """[B, H, V', d] the levels in a border of zeros, one cell before and two after, so that no
+    corner needs a bounds check."""
+    levels = value.transpose(1, 2).split([height * width for height, width in shapes], dim=2)
+    padded = [
+        F.pad(level.unflatten(2, shape), (0, 0, 1, 2, 1, 2)).flatten(2, 3)
+        for level, shape in zip(levels, shapes, strict=True)
+    ]
+    return torch.cat(padded, dim=2)
+
+
+def _cell(fraction: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+    """The bordered level's cell before each coordinate, and the way from it to the next."""
+    position = (fraction * size + 0.5).clamp(0 * size, size + 1)
+    # A NaN must reach the output, where it is reported, and not the indices.
+    cell = position.detach().nan_to_num().floor_()
+    return cell.int(), position - cell
+
+
+class FusedDeformableAttention(MultiScaleDeformableAttention):
+    """mmcv's layer, on its CUDA op where that is installed and on `sample_deformably` elsewhere.
+
+    Both sample in fp32: bf16 cannot tell neighbouring cells of a large level apart.
+    """
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor | None = None,
+        value: Tensor | None = None,
+        identity: Tensor | None = None,
+        query_pos: Tensor | None = None,
+        key_padding_mask: Tensor | None = None,
+        *,
+        reference_points: Tensor,
+        spatial_shapes: Tensor,
+        level_start_index: Tensor,
+        **kwargs: Any,
+    ) -> Tensor:
+        value = query if value is None else value
+        identity = query if identity is None else identity
+        query = query if query_pos is None else query + query_pos
+        if not self.batch_first:
+            query, value = query.transpose(0, 1), value.transpose(0, 1)
+        cells = self.value_proj(value)
+        if key_padding_mask is not None:
+            cells = cells.masked_fill(key_padding_mask[..., None], 0.0)
+        cells = _widened(cells).unflatten(-1, (self.num_heads, -1))
+        locations = self._locations(query, reference_points, spatial_shapes)
+        weights = _widened(self.attention_weights(query)).unflatten(-1, (self.num_heads, -1))
+        weights = weights.softmax(-1).view(locations.shape[:-1])
+        if _has_kernel(cells):
+            attended = MultiScaleDeformableAttnFunction.apply(
+                cells, spatial_shapes, level_start_index, locations, weights, self.im2col_step
+            )
+        else:
+            attended = sample_deformably(cells, spatial_shapes, locations, weights)
+        output = self.output_proj(attended)
+        return self.dropout(output if self.batch_first else output.transpose(0, 1)) + identity
+
+    def _locations(self, query: Tensor, references: Tensor, shapes: Tensor) -> Tensor:
+        """[B, Q, H, L, K, 2], around `references` [B, Q, L, 2 or 4]: points or boxes."""
+        offsets = _widened(self.sampling_offsets(query))
+        offsets = offsets.unflatten(-1, (self.num_heads, self.num_levels, self.num_points, 2))
+        references = _widened(references)[:, :, None, :, None]
+        if references.shape[-1] == 2:
+            return references + offsets / shapes.flip(1)[:, None]
+        return references[..., :2] + offsets * (references[..., 2:] * (0.5 / self.num_points))
+
+
+def _has_kernel(cells: Tensor) -> bool:
+    return cells.is_cuda and has_compiled_ops()
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
