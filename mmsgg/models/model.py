@@ -86,6 +86,7 @@ class SceneGraphModel(BaseModel):
                 f"predicates, but the vocabulary has {sizes[0]} and {sizes[1]}"
             )
         self.vocabulary = vocabulary
+        self.adapter.set_vocabulary(vocabulary)
         self.predicate_counts.copy_(torch.as_tensor(predicate_counts))
 
     def init_weights(self) -> None:

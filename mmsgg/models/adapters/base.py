@@ -7,6 +7,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from mmsgg.errors import InputError
+from mmsgg.graph import Vocabulary
 from mmsgg.models.structures import Queries
 
 
@@ -19,6 +20,9 @@ class Adapter(ABC):
 
     detector: nn.Module
     embed_dims: int
+
+    def set_vocabulary(self, vocabulary: Vocabulary) -> None:  # noqa: B027
+        """Tells the adapter what its classes are, once the model knows."""
 
     @abstractmethod
     def queries(self, inputs: Tensor, samples: SampleList) -> Queries:
