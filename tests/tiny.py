@@ -21,6 +21,23 @@ def tiny_config(work_dir=None, name="dsgg_tiny_shapes", **overrides):
     return load_config(name, options | overrides)
 
 
+def tiny_model(detector="DNDETR"):
+    """The tiny DSGG's config on "DETR", "DABDETR" or "DNDETR", with frozen batch norms."""
+    cfg = load_config("dsgg_tiny_shapes").model
+    cfg.adapter.type, cfg.detector.type = f"{detector}Adapter", detector
+    cfg.detector.backbone.update(norm_eval=True, norm_cfg={"type": "BN", "requires_grad": False})
+    cfg.detector.backbone.zero_init_residual = False
+    if detector != "DNDETR":
+        del cfg.detector.num_groups
+    if detector == "DETR":
+        stock = load_config("dsgg_r50_finetune").model.detector
+        cfg.detector.bbox_head = {**stock.bbox_head, "embed_dims": 64}
+        cfg.detector.train_cfg = stock.train_cfg
+        for attention in "self_attn_cfg", "cross_attn_cfg":
+            del cfg.detector.decoder.layer_cfg[attention].cross_attn
+    return cfg
+
+
 def build(model_cfg, seed=0):
     """An initialised model, with no pretrained weights."""
     torch.manual_seed(seed)
@@ -30,7 +47,7 @@ def build(model_cfg, seed=0):
 
 
 def sample(name, entities, relations=(), shape=(64, 64), ignored=()):
-    """A packed sample with random boxes and labels. `relations` are (subject, object, predicate)."""
+    """A sample with random boxes and labels. `relations` are (subject, object, predicate)."""
     height, width = shape
     corner = torch.rand(entities, 2) * 0.6
     boxes = torch.cat([corner, corner + 0.1 + torch.rand(entities, 2) * 0.3], dim=1)

@@ -7,6 +7,7 @@ from mmengine.config import Config
 import mmsgg
 from mmsgg.apis.overrides import apply_overrides
 from mmsgg.errors import InputError, suggestion
+from mmsgg.upstream.config_text import QuickConfig
 
 _PACKAGE = Path(mmsgg.__file__).parent
 # A wheel has the configs inside the package; a checkout has them beside it.
@@ -34,7 +35,7 @@ def load_config(config: str | Path, overrides: dict | None = None) -> Config:
             )
         path = shipped[name]
     try:
-        cfg = Config.fromfile(path)
+        cfg = QuickConfig(Config.fromfile(path).to_dict(), filename=str(path))
     except Exception as error:  # The file is the user's own code, and may raise anything.
         raise InputError(f"{path} cannot be read: {type(error).__name__}: {error}") from error
     apply_overrides(cfg, overrides or {})

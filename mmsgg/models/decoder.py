@@ -8,7 +8,7 @@ from mmsgg.models.structures import Candidates
 from mmsgg.registry import TASK_UTILS
 
 NMS_BLOCK = 512
-NMS_POOL = 5  # Triplets given to NMS for each one that is wanted.
+NMS_REACH = 4  # Triplets first given to NMS for each one that is wanted.
 
 
 @TASK_UTILS.register_module()
@@ -56,16 +56,23 @@ class GraphDecoder:
             falling score.
         """
         scores = self.score(candidates, entities.scores, counts)
-        pool = self._pool(scores)
-        rows, predicates = pool // scores.shape[1], pool % scores.shape[1]
-        triplets = torch.column_stack([candidates.pairs[rows], predicates])
-        if self.nms_iou is None:
-            twins = torch.eye(len(entities), dtype=torch.bool, device=pool.device)
-        else:
-            twins = (overlaps > self.nms_iou) & (entities.labels[:, None] == entities.labels)
-        # A head may propose one pair twice, and an empty box does not overlap itself.
-        kept = triplet_nms(triplets, twins.fill_diagonal_(True))
-        kept = kept[self._wanted(triplets[kept], len(entities))]
+        twins = self._twins(entities, overlaps)
+        reach = NMS_REACH
+        while True:
+            pool = self._pool(scores, reach)
+            rows, predicates = pool // scores.shape[1], pool % scores.shape[1]
+            triplets = torch.column_stack([candidates.pairs[rows], predicates])
+            kept = triplet_nms(triplets, twins)
+            leads = _leads_its_pair(triplets[kept], len(entities))
+            # Many duplicate entities can use up the pool, and must not leave the list short.
+            few_triplets = len(kept) < self.max_triplets < scores.numel() / reach
+            few_pairs = leads.sum() < self.max_pairs < len(scores) / reach
+            if not (few_triplets or few_pairs):
+                break
+            reach *= NMS_REACH
+        wanted = leads & (leads.cumsum(0) <= self.max_pairs)
+        wanted[: self.max_triplets] = True
+        kept = kept[wanted]
         return InstanceData(
             pairs=triplets[kept, :2],
             labels=predicates[kept],
@@ -86,26 +93,34 @@ class GraphDecoder:
         scores[candidates.pairs[:, 0] == candidates.pairs[:, 1]] = -1
         return scores
 
-    def _pool(self, scores: Tensor) -> Tensor:
+    def _pool(self, scores: Tensor, reach: int) -> Tensor:
         """Flat indices of the entries of [K, P] `scores` that could be emitted, best first."""
         best, predicates = scores.max(1)
         # The best n triplets lie within the best n pairs, so no other pair needs sorting.
-        rows = _top(best, NMS_POOL * max(self.max_triplets, self.max_pairs))
+        rows = _top(best, reach * max(self.max_triplets, self.max_pairs))
         width = scores.shape[1]
-        within = _top(scores[rows].flatten(), NMS_POOL * self.max_triplets)
-        pair_rows = rows[: NMS_POOL * self.max_pairs]
+        within = _top(scores[rows].flatten(), reach * self.max_triplets)
+        pair_rows = rows[: reach * self.max_pairs]
         triplets = rows[within // width] * width + within % width
         pool = torch.cat([triplets, pair_rows * width + predicates[pair_rows]]).unique()
         values, order = scores.flatten()[pool].sort(descending=True, stable=True)
         return pool[order[values >= 0]]
 
-    def _wanted(self, triplets: Tensor, num_entities: int) -> Tensor:
-        """[T] which of the ranked triplets are among the best, or lead one of the best pairs."""
-        rank = torch.arange(len(triplets), device=triplets.device)
-        pair = triplets[:, 0] * num_entities + triplets[:, 1]
-        first = rank.new_full((num_entities**2,), len(rank)).scatter_reduce_(0, pair, rank, "amin")
-        leads = first[pair] == rank
-        return (rank < self.max_triplets) | (leads & (leads.cumsum(0) <= self.max_pairs))
+    def _twins(self, entities: InstanceData, overlaps: Tensor) -> Tensor:
+        """[N, N] whether two entities count as the same one."""
+        # A head may propose one pair twice, and an empty box does not overlap itself.
+        itself = torch.eye(len(entities), dtype=torch.bool, device=overlaps.device)
+        if self.nms_iou is None:
+            return itself
+        return itself | ((overlaps > self.nms_iou) & (entities.labels[:, None] == entities.labels))
+
+
+def _leads_its_pair(triplets: Tensor, num_entities: int) -> Tensor:
+    """[T] whether each of the ranked triplets is the best of its pair."""
+    rank = torch.arange(len(triplets), device=triplets.device)
+    pair = triplets[:, 0] * num_entities + triplets[:, 1]
+    first = rank.new_full((num_entities**2,), len(rank)).scatter_reduce_(0, pair, rank, "amin")
+    return first[pair] == rank
 
 
 def triplet_nms(triplets: Tensor, twins: Tensor) -> Tensor:

@@ -1,0 +1,114 @@
+import json
+import shutil
+
+import pytest
+import torch
+from mmengine.runner import Runner
+
+from mmsgg.apis.training import train
+from mmsgg.cli import main
+from mmsgg.datasets.scenes_dataset import write_scenes
+from mmsgg.engine.model_file import read_model
+from mmsgg.errors import NonFiniteError
+from mmsgg.models.losses import DenseFocalLoss
+from tests.tiny import tiny_config
+
+SHORT = ["--cfg-options", "train_cfg.max_epochs=1", "train_dataloader.batch_size=4"]
+
+
+def run(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    write_scenes(folder, train=8, val=5, test=6)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def trained(data, tmp_path_factory):
+    work = tmp_path_factory.mktemp("work")
+    assert run("train", "dsgg_tiny_shapes", "--data", data, "--work-dir", work, *SHORT) == 0
+    return work
+
+
+def test_training_ends_with_a_model_file_and_its_scores(trained):
+    scores = json.loads((trained / "metrics.json").read_text())
+    assert (scores["protocol"], scores["split"], scores["images"]) == ("vg", "val", 5)
+    assert 0 <= scores["R@20"] <= scores["R@100"] <= 100
+    model, checkpoint = (
+        read_model(trained / "model.safetensors"),
+        read_model(trained / "iter_2.pth"),
+    )
+    assert sum(model.predicate_counts) > 8
+    assert all(torch.equal(t, checkpoint.weights[name]) for name, t in model.weights.items())
+
+
+def test_a_finished_run_is_not_overwritten(trained, data, capsys):
+    before = (trained / "model.safetensors").read_bytes()
+    assert run("train", "dsgg_tiny_shapes", "--data", data, "--work-dir", trained) == 1
+    assert "already holds a run" in capsys.readouterr().err
+    assert (trained / "model.safetensors").read_bytes() == before
+
+
+@pytest.mark.parametrize("task", ["sgdet", "predcls"])
+def test_evaluate_scores_written_predictions_as_test_did(trained, data, tmp_path, capsys, task):
+    out = tmp_path / "pred.jsonl"
+    options = ["--data", data, "--work-dir", tmp_path, "--cfg-options", f"model.task={task}"]
+    assert run("test", "dsgg_tiny_shapes", trained / "iter_2.pth", "--out", out, *options) == 0
+    (written,) = tmp_path.rglob("metrics.json")
+    tested = json.loads(written.read_text())
+    capsys.readouterr()
+    run(
+        "evaluate",
+        data / "test.json",
+        out,
+        "--train",
+        data / "train.json",
+        "--task",
+        task,
+        "--json",
+    )
+    assert tested == {"split": "test", **json.loads(capsys.readouterr().out)}
+    assert tested["task"] == task
+    assert task == "sgdet" or tested["ngR@100"] > 0
+
+
+def test_without_a_validation_split_the_test_split_is_scored(data, tmp_path):
+    copy = shutil.copytree(data, tmp_path / "data", ignore=shutil.ignore_patterns("val.json"))
+    assert (
+        run("train", "dsgg_tiny_shapes", "--data", copy, "--work-dir", tmp_path, "--smoke", "--amp")
+        == 0
+    )
+    scores = json.loads((tmp_path / "metrics.json").read_text())
+    assert (scores["split"], scores["images"]) == ("test", 4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--cfg-options", "train_cfg.max_epoch=1"], "unknown key 'train_cfg.max_epoch'"),
+        (["--cfg-options", "train_cfg.max_epochs"], "KEY=VALUE"),
+        (["--data", "nowhere"], "nowhere: no such folder"),
+    ],
+)
+def test_a_mistake_gets_one_message(arguments, message, capsys, tmp_path):
+    assert run("train", "dsgg_tiny_shapes", "--work-dir", tmp_path, *arguments) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_a_non_finite_loss_stops_training_and_keeps_the_last_checkpoint(tmp_path, monkeypatch):
+    factors, forward = iter([1, 1, 1, 1, torch.inf]), DenseFocalLoss.forward
+    monkeypatch.setattr(DenseFocalLoss, "forward", lambda *args: forward(*args) * next(factors))
+    with pytest.raises(NonFiniteError, match=r"loss_relation is not finite on image 'train_"):
+        train(tiny_config(tmp_path, **{"train_cfg.max_epochs": 3}))
+    assert [path.name for path in tmp_path.glob("*.pth")] == ["iter_3.pth"]
+    assert all(t.isfinite().all() for t in read_model(tmp_path / "iter_3.pth").weights.values())
+
+
+def test_mmengines_own_runner_trains_a_config(tmp_path):
+    Runner.from_cfg(tiny_config(tmp_path)).train()
+    assert read_model(tmp_path / "model.safetensors").vocabulary.entities[0] == "circle"
