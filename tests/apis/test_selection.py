@@ -1,0 +1,56 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from mmengine.structures import InstanceData
+
+from mmsgg.apis.selection import SelectingDecoder, Selection
+from mmsgg.graph import Vocabulary
+from mmsgg.models.decoder import GraphDecoder
+from mmsgg.models.structures import Candidates
+
+VOCABULARY = Vocabulary(("man", "horse"), ("ride", "near"))
+
+
+def select(scores, labels, overlaps, scale=1.0, **options):
+    """The (subject, object, predicate) chosen from `scores` [N, N, P]. Entity 0 is the best."""
+    count = len(labels)
+    pairs = torch.cartesian_prod(torch.arange(count), torch.arange(count))
+    candidates = Candidates(pairs, scores.flatten(0, 1).logit(), torch.full((count**2,), scale))
+    entities = InstanceData(labels=torch.tensor(labels), scores=torch.linspace(1, 0.9, count))
+    decoder = SelectingDecoder(GraphDecoder(rescoring=False), Selection(**options), VOCABULARY)
+    chosen = decoder(candidates, entities, overlaps, torch.ones(2))
+    return torch.column_stack([chosen.pairs, chosen.labels]).tolist()
+
+
+@pytest.fixture
+def rider():
+    """A man found twice (0 and 1), on a horse (2) that has much the same box."""
+    scores = torch.full((3, 3, 2), 0.001)
+    for triplet, score in {(0, 1, 1): 0.9, (1, 2, 0): 0.8, (0, 2, 1): 0.7, (2, 1, 1): 0.3}.items():
+        scores[triplet] = score
+    return scores, [0, 0, 1], torch.full((3, 3), 0.8)
+
+
+def test_duplicates_merge_and_their_relations_move(rider):
+    assert select(*rider) == [[0, 2, 0], [2, 0, 1]]
+    assert select(*rider, threshold=0.5) == [[0, 2, 0]]
+    assert select(*rider, top_k=1, tidy=True) == [[0, 2, 0]]
+
+
+def test_top_k_alone_changes_nothing(rider):
+    assert select(*rider, top_k=3) == [[0, 1, 1], [1, 2, 0], [0, 2, 1]]
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(st.integers(0, 1000), st.integers(1, 8))
+def test_the_default_graph_does_not_depend_on_the_scale_of_scores(seed, count):
+    generator = torch.Generator().manual_seed(seed)
+    scores = torch.rand(count, count, 2, generator=generator) ** 8
+    overlaps = torch.rand(count, count, generator=generator) ** 2
+    scene = scores, [i % 2 for i in range(count)], torch.minimum(overlaps, overlaps.T)
+    chosen = select(*scene)
+    assert chosen == select(*scene, scale=2**-7)
+    assert len({(s, o) for s, o, _ in chosen if s != o}) == len(chosen) <= 12
+    used = {end for triplet in chosen for end in triplet[:2]}
+    assert not any(scene[2][a, b] > 0.5 for a in used for b in used if a < b and (b - a) % 2 == 0)
