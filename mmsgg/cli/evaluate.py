@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("truth", metavar="GT", type=Path, help="an annotation file or a data set folder")
     add("predictions", metavar="PRED", type=Path, help="JSON Lines, one image a line")
-    add("--split", help="the split of a GT that has several (default: val, or else test)")
+    add("--split", help="the split of a GT that has several (default: test, else val)")
     add(
         "--protocol",
         action="append",
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
 
     args.protocol = args.protocol or ["vg"]
     options = Options(**{field.name: getattr(args, field.name) for field in fields(Options)})
-    truths = _read(args.truth, args.split, ["val", "test"])
+    truths = _read(args.truth, args.split, ["test", "val"])
     if not truths.predicate_counts().any():
         raise InputError(f"{args.truth}: no image has a relation, so there is nothing to recall")
     seen = _read_seen(args.train, truths.vocabulary) if args.train else None

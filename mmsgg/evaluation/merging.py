@@ -4,7 +4,7 @@ import numpy as np
 
 from mmsgg.evaluation.arrays import GraphArrays
 from mmsgg.evaluation.protocols import MIN_IOU
-from mmsgg.evaluation.rles import mask_area, mask_iou, shared_pixels, union
+from mmsgg.evaluation.rles import iou_bound, mask_area, mask_iou, shared_pixels, union
 
 DISCARDED = -1
 
@@ -19,10 +19,7 @@ def merge_masks(
     """
     keeper = np.full(len(masks), DISCARDED)
     waiting = np.ones(len(masks), bool)
-    sizes = mask_area(masks)
-    # Only masks of similar size can be alike, and each pair is compared once.
-    similar = np.minimum.outer(sizes, sizes) >= MIN_IOU * np.maximum.outer(sizes, sizes)
-    alike = mask_iou(masks, masks, np.triu(similar, 1)) >= MIN_IOU
+    alike = mask_iou(masks, masks, np.triu(iou_bound(masks) >= MIN_IOU, 1)) >= MIN_IOU
     alike |= alike.T
     kept: list[int] = []
     canvases: list[dict] = []

@@ -58,6 +58,15 @@ def mask_iou(a: list, b: list, wanted: np.ndarray | None = None) -> np.ndarray:
     return iou
 
 
+def iou_bound(rles: list) -> np.ndarray:
+    """[N, N] values that the IoU cannot pass, from the masks' areas and boxes alone."""
+    area, boxes = mask_area(rles), coco.toBbox(rles) if rles else np.zeros((0, 4))
+    starts, ends = boxes[:, :2], boxes[:, :2] + boxes[:, 2:]
+    sides = np.minimum(ends[:, None], ends) - np.maximum(starts[:, None], starts)
+    shared = np.minimum(sides.clip(0).prod(axis=2), np.minimum.outer(area, area))
+    return shared / np.maximum(np.add.outer(area, area) - shared, 1)
+
+
 def shared_pixels(iou: np.ndarray, area_a: np.ndarray, area_b: np.ndarray) -> np.ndarray:
     """[A, B], recovered from the IoU, which is all that pycocotools gives for many pairs."""
     return np.rint(iou * (area_a[:, None] + area_b) / (1 + iou))

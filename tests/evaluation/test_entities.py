@@ -1,5 +1,6 @@
 """Entity AP, panoptic quality and the checks on masks."""
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 from pycocotools.coco import COCO
@@ -7,6 +8,7 @@ from pycocotools.cocoeval import COCOeval
 
 from mmsgg import masks
 from mmsgg.errors import InputError
+from mmsgg.evaluation import rles
 from mmsgg.graph import Rle
 from tests.evaluation.scenes import CAT, DOG, SIDE, entity, graph, reference_case, score
 
@@ -81,6 +83,13 @@ def test_pq_forgives_unlabelled_pixels_and_crowds_of_the_same_class():
 def test_pq_refuses_overlapping_segments():
     with pytest.raises(InputError, match="overlap"):
         quality([CAT], [CAT, CAT])
+
+
+def test_the_bound_that_spares_comparisons_is_never_too_low():
+    rng = np.random.default_rng(0)
+    shapes = rng.random((300, 4, 5)) < rng.random((300, 1, 1)) ** 2
+    encoded = [masks.to_coco(masks.encode(pixels), 4, 5) for pixels in shapes]
+    assert (rles.iou_bound(encoded) >= rles.mask_iou(encoded, encoded)).all()
 
 
 def test_every_form_of_mask_scores_alike():
