@@ -97,7 +97,13 @@ def _measure_workers(folder: Path) -> None:
 
     from mmsgg.datasets import SceneGraphDataset, SeededSampler
 
+    (folder / "images").mkdir()
     dataset = SceneGraphDataset(folder, "train")
+    for index in range(len(dataset)):
+        (folder / f"images/{index}.jpg").touch()
+    start = time.process_time()
+    SceneGraphDataset(folder, "train", [{"type": "LoadPicture"}])
+    print(f"dataset, with every picture looked for: {time.process_time() - start:.1f} CPU s")
     sampler = SeededSampler(dataset, seed=0)
     sizes = list(DataLoader(dataset, 200, sampler=sampler, num_workers=2, collate_fn=_own_memory))
     print(f"a worker's own memory: {sizes[0]} MB at first, {sizes[-1]} MB after an epoch")
@@ -106,7 +112,7 @@ def _measure_workers(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="times Visual Genome's size")
-    parser.add_argument("--workers", action="store_true", help="also run an epoch of labels")
+    parser.add_argument("--workers", action="store_true", help="also build a dataset and run it")
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.child:

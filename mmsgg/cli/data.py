@@ -70,7 +70,9 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _report(args: argparse.Namespace, result: dict, lines: list[str]) -> None:
-    print(json.dumps(result, indent=1) if args.json else "\n".join(lines))
+    text = json.dumps(result, indent=1) if args.json else "\n".join(lines)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def _check(source: "Source", args: argparse.Namespace) -> None:

@@ -1,6 +1,6 @@
 """The one dataset class, over any format."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,10 @@ from torch.utils.data import Dataset
 
 from mmsgg import formats
 from mmsgg.datasets.loading import LoadPicture
-from mmsgg.datasets.pipeline import build_pipeline, steps
+from mmsgg.datasets.pipeline import build_pipeline, check_reversible, steps
 from mmsgg.datasets.seeding import Draw, seeded
 from mmsgg.errors import InputError
+from mmsgg.evaluation import seen_triplets
 from mmsgg.formats.checks import missing_pictures, refuse
 from mmsgg.graph import SceneGraph, Vocabulary
 from mmsgg.registry import DATASETS
@@ -61,6 +62,8 @@ class SceneGraphDataset(Dataset):
         self.one_predicate_per_pair = one_predicate_per_pair
         self.pipeline = build_pipeline(pipeline)
         flat = list(steps(self.pipeline.transforms))
+        if test_mode:
+            check_reversible(flat)
         self._masks = test_mode or any(getattr(step, "with_mask", False) for step in flat)
         rules = formats.Filters.of(filters)
         self.annotations = formats.read(
@@ -86,11 +89,9 @@ class SceneGraphDataset(Dataset):
         """int [P]: the number of relations of each predicate, before any resampling."""
         return self.annotations.predicate_counts()
 
-    def seen_triplets(self) -> set[tuple[str, str, str]]:
-        """The (subject, predicate, object) names that occur; any other triplet is zero-shot."""
-        classes, predicates = self.vocabulary.entities, self.vocabulary.predicates
-        rows = np.unique(self.annotations.triplets(), axis=0).tolist()
-        return {(classes[s], predicates[p], classes[o]) for s, o, p in rows}
+    def seen_triplets(self) -> Counter[tuple[str, str, str]]:
+        """How often each (subject, predicate, object) occurs; any other triplet is zero-shot."""
+        return seen_triplets(self.annotations)
 
     def __len__(self) -> int:
         return len(self.annotations)

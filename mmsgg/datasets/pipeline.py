@@ -18,15 +18,17 @@ _CONTAINERS = {
     "RandAugment",
 }
 # The stock transforms that neither drop, add nor reorder entities, nor mirror or turn the picture.
-_MOVE_PIXELS = {
-    *("Resize", "RandomResize", "RandomChoiceResize", "FixScaleResize", "FixShapeResize"),
-    *("ResizeShortestEdge", "Pad", "Expand"),
+_RESIZES = {
+    *("Resize", "RandomResize", "RandomChoiceResize"),
+    *("FixScaleResize", "FixShapeResize", "ResizeShortestEdge"),
 }
+_MOVE_PIXELS = {*_RESIZES, "Pad", "Expand"}
 _RECOLOUR = {
     *("PhotoMetricDistortion", "YOLOXHSVRandomAug", "RandomGrayscale", "CutOut", "Color"),
     *("Brightness", "Contrast", "Sharpness", "Solarize", "SolarizeAdd", "Posterize", "Equalize"),
     *("AutoContrast", "Invert"),
 }
+_IRREVERSIBLE = {"SceneGraphFlip", "SceneGraphCrop", "Expand"}
 _REPLACEMENTS = {
     "RandomFlip": "SceneGraphFlip",
     "RandomCrop": "SceneGraphCrop",
@@ -64,6 +66,15 @@ def _check_step(step: Any, labels_to_come: bool) -> None:
     if labels_to_come and not isinstance(step, LoadPicture | LoadSceneGraph):
         # mmdet's test pipelines do resize first, and leave the boxes in the original pixels.
         raise InputError(f"pipeline: {name} must come after LoadSceneGraph, or boxes miss it")
+
+
+def check_reversible(flat: Sequence[Any]) -> None:
+    """Refuses a test pipeline whose predictions `scale_factor` cannot take back to the picture."""
+    resizes = [step for step in flat if _stock_name(step) in _RESIZES]
+    moves = [step for step in flat if type(step).__name__ in _IRREVERSIBLE]
+    if extra := moves + resizes[1:]:
+        name = type(extra[0]).__name__
+        raise InputError(f"pipeline: a test pipeline may resize once and pad, but has {name} too")
 
 
 def build_pipeline(transforms: Sequence[dict | Callable]) -> Compose:

@@ -71,15 +71,20 @@ def existing(folder: Path, patterns: Mapping[str, Sequence[str]]) -> dict[str, P
     return {split: path for split, names in patterns.items() if (path := find(folder, *names))}
 
 
-def _read_bytes(path: Path) -> bytes:
+def _read_bytes(path: Path) -> bytearray:
+    data = bytearray()
     try:
-        if path.stat().st_size <= MAX_FILE_BYTES:
-            with open_bytes(path) as file:
-                if len(data := file.read(MAX_FILE_BYTES + 1)) <= MAX_FILE_BYTES:
-                    return data
+        size = path.stat().st_size
+        # In pieces, because a small gzip file can hold any amount.
+        with open_bytes(path) as file:
+            while size <= MAX_FILE_BYTES and (piece := file.read(1 << 20)):
+                data += piece
+                size = max(size, len(data))
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path}: the file cannot be read ({error})") from error
-    raise InputError(f"{path}: the file holds more than the limit of {MAX_FILE_BYTES:,} bytes")
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"{path}: the file holds more than the limit of {MAX_FILE_BYTES:,} bytes")
+    return data
 
 
 def read_json(path: Path, shape: Any) -> Any:

@@ -1,7 +1,8 @@
 """The faults that make a record unusable. Every reader's records pass through here."""
 
+import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mmsgg.errors import InputError, suggestion
@@ -23,6 +24,18 @@ def check_class_lists(path: Path, vocabulary: Vocabulary) -> None:
         raise InputError(f"{path}: the stuff class {min(strays)!r} is not an entity class")
 
 
+def _plain(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def lookalikes(names: Iterable[str]) -> Iterator[str]:
+    """Reports names that differ only in case, spacing or the encoding of an accent."""
+    first: dict[str, str] = {}
+    for name in names:
+        if (twin := first.setdefault(_plain(name), name)) != name:
+            yield f"{twin!a} and {name!a} look alike, but would be two classes"
+
+
 class Checker:
     """Finds a record's faults, given the names that it may use and what to call their list."""
 
@@ -33,7 +46,7 @@ class Checker:
 
     def _unknown(self, kind: str, name: str, known: set[str]) -> str:
         if name not in self.hints and len(self.hints) < _SUGGESTIONS:
-            self.hints[name] = suggestion(name, known)
+            self.hints[name] = suggestion(name, known) or suggestion(_plain(name), known)
         return f"the {kind} {name!r} is not in {self.list_name}{self.hints.get(name, '')}"
 
     def faults(self, graph: SceneGraph) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import filecmp
 import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 
 from mmsgg.errors import InputError
@@ -52,9 +53,12 @@ def convert(parts: Mapping[str, Annotations], out: Path, pictures: str = "copy")
     for path in files:
         if path.exists():
             raise InputError(f"{path}: it exists already; remove it or choose another --out")
-    for path, annotations in zip(files, parts.values(), strict=True):
-        graphs = iter(annotations)
-        if not lone and pictures != "skip":
-            graphs = _with_pictures(annotations, out / "images", pictures == "link")
-        write_annotations(path, annotations.vocabulary, graphs)
+    # All or none: a folder with only its first split would look complete.
+    with ExitStack() as pending:
+        for path, annotations in zip(files, parts.values(), strict=True):
+            graphs = iter(annotations)
+            if not lone and pictures != "skip":
+                graphs = _with_pictures(annotations, out / "images", pictures == "link")
+            partial = pending.enter_context(replacing(path))
+            write_annotations(partial, annotations.vocabulary, graphs)
     return files

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from mmsgg.errors import InputError
 from mmsgg.formats.base import SPLITS, Split, decoder, existing, parse_each, raw_name, read_json
-from mmsgg.formats.checks import check_class_lists
+from mmsgg.formats.checks import check_class_lists, lookalikes
 from mmsgg.graph import SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
 
@@ -54,6 +54,15 @@ def _names_in_use(images: list[Raw], labels: set, predicates: set) -> None:
             predicates.update([relation.predicate for relation in image.relations])
 
 
+def _inferred(path: Path, names: set[str], field: str) -> tuple[str, ...]:
+    ordered = tuple(sorted(filter(None, names)))
+    if cause := next(lookalikes(ordered), None):
+        raise InputError(
+            f"{path}: {cause}; spell them alike in every split, or list both in {field}"
+        )
+    return ordered
+
+
 def _vocabulary(paths: list[Path], path: Path, file: _File) -> Vocabulary:
     """The lists of all the files, joined in order; for a list that none has, the names in use."""
     lists = [file if other == path else read_json(other, _Lists) for other in paths]
@@ -65,8 +74,8 @@ def _vocabulary(paths: list[Path], path: Path, file: _File) -> Vocabulary:
         labels, used = set(stuff), set[str]()
         for other in paths:
             _names_in_use((file if other == path else read_json(other, _File)).images, labels, used)
-        entities = entities or tuple(sorted(filter(None, labels)))
-        predicates = predicates or tuple(sorted(filter(None, used)))
+        entities = entities or _inferred(path, labels, "entity_classes")
+        predicates = predicates or _inferred(path, used, "predicate_classes")
     return Vocabulary(entities, predicates, stuff)
 
 

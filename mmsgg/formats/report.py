@@ -1,12 +1,11 @@
 """Everything that `mmsgg data check` finds, beyond the faults that stop a file being read."""
 
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from mmsgg.errors import InputError
 from mmsgg.formats.base import Problem, Split
-from mmsgg.formats.checks import check_masks, missing_picture, size_fault, sound_records
+from mmsgg.formats.checks import check_masks, lookalikes, missing_picture, size_fault, sound_records
 from mmsgg.formats.pictures import picture_size, read_picture
 from mmsgg.formats.source import Source
 from mmsgg.graph import SceneGraph
@@ -43,14 +42,6 @@ def _picture_faults(graph: SceneGraph, width: int, height: int) -> Iterator[str]
                 yield f"entity {i}: {cause}"
 
 
-def _lookalikes(names: Sequence[str]) -> Iterator[str]:
-    first: dict[str, str] = {}
-    for name in names:
-        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
-        if first.setdefault(plain, name) != name:
-            yield f"{first[plain]!a} and {name!a} look alike, but are two classes"
-
-
 class Inspection:
     """Collects the problems of a data set. `pictures` is "decode", "headers" or "skip"."""
 
@@ -74,7 +65,7 @@ class Inspection:
     def _inspect(self, name: str, split: Split) -> None:
         if not self.images:
             for names in (split.vocabulary.entities, split.vocabulary.predicates):
-                self._add(split, None, _lookalikes(names), "warning")
+                self._add(split, None, lookalikes(names), "warning")
         records = self._with_pictures_found(name, split)
         for graph in sound_records(replace(split, records=records), self.problems):
             self._inspect_image(split, graph)

@@ -40,13 +40,17 @@ def _locate_file(path: Path) -> tuple[ModuleType, Path, dict[str, Path]]:
     """A file's reader, folder and splits. Some layouts keep the file one level down."""
     for folder in (path.absolute().parent.parent, path.parent):
         for reader in _readers_of(folder):
-            # Only a reader that knows the name may complain of what else is missing.
-            named = any(path.absolute() in folder.absolute().glob(m) for m in reader.MARKERS)
-            if named or (reader is reltr and folder == path.parent):
+            marked = any(path.absolute() in folder.absolute().glob(m) for m in reader.MARKERS)
+            try:
                 files = reader.split_files(folder)
-                mine = {split: file for split, file in files.items() if file.samefile(path)}
-                if mine or named:
-                    return reader, folder, mine or files
+            except InputError:
+                # Another data set's gaps are no reason to refuse a file that stands alone.
+                if marked and reader is not own:
+                    raise
+                continue
+            mine = {split: file for split, file in files.items() if file.samefile(path)}
+            if mine or marked:
+                return reader, folder, mine or files
     return own, path.parent, {WHOLE: path}
 
 

@@ -52,12 +52,13 @@ def test_check_lists_every_problem_of_every_split(data, tmp_path):
     assert status == 1 and "train.json: image '2'" in err and err.count("\n") == 1
 
 
-def test_check_warns_of_names_that_look_alike(data, tmp_path):
+def test_names_that_look_alike_are_an_error_unless_both_are_listed(data, tmp_path):
     entities = [{"label": name, "bbox": [0, 0, 9, 9]} for name in ("Cup", "cup ")]
     image = {"image_id": 1, "entities": entities, "relations": []}
-    layouts.dump(tmp_path / "x.json", {"images": [image]})
-    status, result, _ = data("check", tmp_path / "x.json")
-    assert status == 0 and "'Cup' and 'cup '" in result["problems"][0]["cause"]
+    for lists, expected in (({}, 1), ({"entity_classes": ["Cup", "cup "]}, 0)):
+        layouts.dump(tmp_path / "x.json", {"images": [image], **lists})
+        status, result, _ = data("check", tmp_path / "x.json")
+        assert status == expected and "'Cup' and 'cup '" in result["problems"][0]["cause"]
 
 
 def test_stats_counts_the_file_as_it_is(data, tmp_path):
@@ -97,3 +98,21 @@ def test_convert_keeps_apart_two_pictures_with_one_name(data, tmp_path):
         before, after = formats.read(source, split), formats.read(tmp_path / "out", split)
         assert after[0].key == "2.jpg"
         assert after.picture_path(0).read_bytes() == before.picture_path(0).read_bytes()
+
+
+def test_a_conversion_that_fails_leaves_no_split_behind(data, tmp_path):
+    (layouts.write_openimages_csv(tmp_path) / "test/9.jpg").unlink()
+    words = ["convert", tmp_path, "--out", tmp_path / "out"]
+    assert "9.jpg" in data(*words)[2] and not list(tmp_path.glob("out/*.json"))
+    assert data(*words, "--skip-missing")[1]["splits"]["test"]["images"] == 1
+
+
+def test_the_example_of_the_guide_has_no_problem(data, tmp_path):
+    guide = (CONFIGS.parents[2] / "docs/own-labels.md").read_text(encoding="utf-8")
+    labels = json.loads(guide.split("```json")[1].split("```")[0])
+    layouts.dump(tmp_path / "train.json", labels)
+    (tmp_path / "images").mkdir()
+    for image in labels["images"]:
+        Image.new("RGB", (640, 480)).save(tmp_path / "images" / image["file_name"])
+    status, result, _ = data("check", tmp_path)
+    assert (status, result["images"], result["problems"]) == (0, 2, [])

@@ -71,6 +71,12 @@ def test_a_test_sample_has_input_pixel_boxes_and_the_untouched_record(folder):
     assert np.allclose(packed["inputs"][:, 25, 50], layouts.COLOURS["cup"], atol=4)
 
 
+@pytest.mark.parametrize("pipeline", [RANDOM, HALVE[:3] + HALVE[2:]])
+def test_a_test_pipeline_that_would_misplace_predictions_is_refused(pipeline, folder):
+    with pytest.raises(InputError, match="may resize once"):
+        SceneGraphDataset(folder, "val", pipeline, test_mode=True)
+
+
 def test_the_same_pipeline_serves_a_bare_array():
     packed = build_pipeline(HALVE)({"img": np.zeros((96, 128, 3), np.uint8), "img_id": "x"})
     assert packed["inputs"].shape == (3, 48, 64) and "gt_instances" not in packed["data_samples"]
