@@ -5,6 +5,7 @@ status or None. Modules import their heavy dependencies inside `run`, so `--help
 """
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -40,6 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(sys.argv[1:] if argv is None else argv)
     try:
         return args.run(args) or 0
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (InputError, NonFiniteError, OSError) as error:
         print(f"mmsgg: error: {error}", file=sys.stderr)
         return 1

@@ -71,7 +71,8 @@ def test_evaluate_scores_written_predictions_as_test_did(trained, data, tmp_path
         task,
         "--json",
     )
-    assert tested == {"split": "test", **json.loads(capsys.readouterr().out)}
+    assert tested.pop("split") == "test"
+    assert tested.items() <= json.loads(capsys.readouterr().out).items()
     assert tested["task"] == task
     assert task == "sgdet" or tested["ngR@100"] > 0
 

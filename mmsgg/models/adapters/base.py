@@ -1,10 +1,11 @@
 """What an adapter must provide."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 from mmdet.structures import DetDataSample, SampleList
 from mmengine.structures import InstanceData
-from torch import Tensor, nn
+from torch import Tensor
 
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
@@ -18,7 +19,7 @@ class Adapter(ABC):
     no weights, so those of the detector keep mmdet's names under `detector.`.
     """
 
-    detector: nn.Module
+    detector: Any
     embed_dims: int
 
     def set_vocabulary(self, vocabulary: Vocabulary) -> None:  # noqa: B027
@@ -53,6 +54,10 @@ class Adapter(ABC):
     ) -> None:
         """Gives the N entities their place in the original pixels, and sets `pred_instances`
         and `pred_relations` on the sample. It may leave out entities that no relation uses."""
+
+    def output_layers(self) -> list[nn.Linear]:
+        """The last decoder layer's class layer, and then any layers of its box network."""
+        return []
 
     def given_cost(
         self, queries: Queries, index: int, sample: DetDataSample, with_labels: bool

@@ -6,13 +6,14 @@ return the result. This calls the same cost and loss modules; tests hold the two
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from mmdet.structures import DetDataSample, SampleList
 from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_xyxy_to_cxcywh
 from mmengine.structures import InstanceData
-from torch import Tensor, nn
+from torch import Tensor
 
 from mmsgg.models.assigners import UNMATCHED
 from mmsgg.models.finite import total_cost
@@ -52,7 +53,7 @@ def box_cost(terms: Sequence, outputs: BoxOutputs, index: int, sample: DetDataSa
 
 
 def box_losses(
-    head: nn.Module,
+    head: Any,
     outputs: BoxOutputs,
     matches: list[Tensor],
     samples: SampleList,
@@ -99,7 +100,7 @@ def _targets(
 
 
 def _class_loss(
-    head: nn.Module, logits: Tensor, classes: Tensor, weights: Tensor, count: Tensor
+    head: Any, logits: Tensor, classes: Tensor, weights: Tensor, count: Tensor
 ) -> Tensor:
     weights, classes = weights.expand_as(classes).flatten(), classes.flatten()
     if head.loss_cls.use_sigmoid:

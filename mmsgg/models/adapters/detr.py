@@ -8,7 +8,7 @@ from mmdet.structures import DetDataSample, SampleList
 from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
 from mmengine.config import ConfigDict
 from mmengine.structures import InstanceData
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmsgg.models.adapters.base import Adapter
 from mmsgg.models.adapters.box_losses import BoxOutputs, box_cost, box_losses, box_scale
@@ -92,13 +92,13 @@ class DETRAdapter(Adapter):
         if len(raw.matching.logits) > 1:
             own = [torch.stack([solve(layer) for layer in cost[:-1]])[:, None] for cost in costs]
             earlier = box_losses(head, raw.matching[:-1], own, samples)
-            losses["loss_aux"] = sum(earlier.values())
+            losses["loss_aux"] = torch.stack([*earlier.values()]).sum()
         if raw.denoising:
             known = [
                 match.expand(len(raw.denoised.logits), -1, -1) for match in raw.denoising.slots
             ]
             denoised = box_losses(head, raw.denoised, known, samples, raw.denoising.filled)
-            losses["loss_denoising"] = sum(denoised.values())
+            losses["loss_denoising"] = torch.stack([*denoised.values()]).sum()
         return losses
 
     def overlaps(self, queries: Queries, index: int) -> Tensor:
@@ -119,6 +119,9 @@ class DETRAdapter(Adapter):
         limit = box_scale(sample.get("ori_shape", sample.img_shape), corners)
         entities.bboxes = torch.minimum(original, limit)
         sample.pred_instances, sample.pred_relations = entities, relations
+
+    def output_layers(self) -> list[nn.Linear]:
+        return [each for each in self.detector.bbox_head.modules() if isinstance(each, nn.Linear)]
 
     def _decode(self, image: ImageFeatures, samples: SampleList) -> tuple[dict, Denoising | None]:
         """Runs the decoder. Returns the box head's inputs, and any denoising queries in them."""

@@ -82,7 +82,7 @@ class FusedConditionalAttention(ConditionalAttention):
         return self.out_proj(attended[..., :width].transpose(1, 2).flatten(2)), None
 
 
-def fuse(model: nn.Module) -> nn.Module:
+def fuse(model: Any) -> Any:
     """Swaps the faster forms into `model`, and returns it."""
     for module in model.modules():
         if type(module) is ConditionalAttention:

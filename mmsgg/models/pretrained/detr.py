@@ -86,7 +86,7 @@ class HubDETR:
 
     def _rows(self, names: Sequence[str], known: Mapping[str, int]) -> dict[int, int]:
         plain = [_plain(name) for name in names]
-        wanted = [name if name in known else self.synonyms.get(name) for name in plain]
+        wanted = [name if name in known else self.synonyms.get(name, name) for name in plain]
         rows = {row: known[name] for row, name in enumerate(wanted) if name in known}
         report_rows(names, rows, "classes", self.repo)
         return rows
