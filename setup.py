@@ -11,5 +11,5 @@ setup(
         *(f"mmsgg.configs.{name}" for name in CONFIG_FOLDERS),
     ],
     package_dir={"mmsgg": "mmsgg", "mmsgg.configs": "configs"},
-    package_data={"": ["*.yml", "py.typed"]},
+    package_data={"": ["*.html", "*.yml", "py.typed"]},
 )
