@@ -5,7 +5,7 @@ from typing import Any
 
 from mmdet.structures import DetDataSample, SampleList
 from mmengine.structures import InstanceData
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
