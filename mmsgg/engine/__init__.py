@@ -3,7 +3,9 @@
 import mmsgg.registry  # noqa: F401
 
 # isort: split
+from mmsgg.engine.alternating_hook import AlternatingHook
 from mmsgg.engine.checkpoint_hook import SafeCheckpointHook
+from mmsgg.engine.drawing import DrawingHook, SceneGraphVisualizer
 from mmsgg.engine.labels_hook import TrainingLabelsHook
 from mmsgg.engine.loop import ResumableTrainLoop
 from mmsgg.engine.metric import SceneGraphMetric
@@ -11,11 +13,14 @@ from mmsgg.engine.optim import Bf16OptimWrapper, GroupedConstructor
 from mmsgg.engine.runner import SceneGraphRunner
 
 __all__ = [
+    "AlternatingHook",
     "Bf16OptimWrapper",
+    "DrawingHook",
     "GroupedConstructor",
     "ResumableTrainLoop",
     "SafeCheckpointHook",
     "SceneGraphMetric",
     "SceneGraphRunner",
+    "SceneGraphVisualizer",
     "TrainingLabelsHook",
 ]

@@ -3,7 +3,16 @@
 import mmsgg.registry  # noqa: F401
 
 # isort: split
-from mmsgg.models import adapters, assigners, detectors, heads, losses, pretrained
+from mmsgg.models import (
+    adapters,
+    assigners,
+    detectors,
+    heads,
+    losses,
+    necks,
+    pretrained,
+    retraining,
+)
 from mmsgg.models.decoder import GraphDecoder
 from mmsgg.models.heads import RelationHead
 from mmsgg.models.model import SceneGraphModel
@@ -21,5 +30,7 @@ __all__ = [
     "detectors",
     "heads",
     "losses",
+    "necks",
     "pretrained",
+    "retraining",
 ]

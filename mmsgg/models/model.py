@@ -1,7 +1,7 @@
 """The scene graph model: a detector, its adapter, a relation head and the decoder."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from typing import Any, Self
 
@@ -32,6 +32,7 @@ class SceneGraphModel(BaseModel):
             labels too.
         frozen: names of sub-modules that neither learn nor leave evaluation mode.
         pretrained: a weight source that `init_weights` applies last.
+        retraining: a long-tail recipe, which freezes all but what it retrains.
     """
 
     predicate_counts: Tensor
@@ -48,6 +49,7 @@ class SceneGraphModel(BaseModel):
         frozen: Sequence[str] = (),
         pretrained: dict | None = None,
         data_preprocessor: dict | None = None,
+        retraining: dict | None = None,
     ) -> None:
         # mmdet builds nested parts from the default scope, and writes into their configs.
         with DefaultScope.overwrite_default_scope("mmsgg"):
@@ -75,6 +77,7 @@ class SceneGraphModel(BaseModel):
         self.frozen = frozen
         for name in frozen:
             self.get_submodule(name).requires_grad_(False)
+        self.retraining = retraining and MODELS.build(retraining, default_args={"model": self})
         self.train()
 
     def set_vocabulary(self, vocabulary: Vocabulary, predicate_counts: Sequence[int]) -> None:
@@ -93,10 +96,14 @@ class SceneGraphModel(BaseModel):
         super().init_weights()
         if self.pretrained:
             self.pretrained.load_into(self)
+        if self.retraining:
+            self.retraining.start(self)
+        else:
+            self.relation_head.start_from(self.adapter.output_layers())
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for name in self.frozen:
+        for name in ("detector", "relation_head") if self.retraining else self.frozen:
             self.get_submodule(name).eval()
         return self
 
@@ -123,7 +130,16 @@ class SceneGraphModel(BaseModel):
 
     @torch.no_grad()
     def predict(self, inputs: Tensor, samples: SampleList) -> SampleList:
-        """Sets `pred_instances` and `pred_relations` on each sample, in the original pixels.
+        """Sets `pred_instances` and `pred_relations` on each sample, in the original pixels."""
+        for proposal in self.propose(inputs, samples):
+            with torch.autocast(inputs.device.type, enabled=False):
+                self.decode(*proposal)
+        return samples
+
+    def propose(
+        self, inputs: Tensor, samples: SampleList
+    ) -> Iterator[tuple[Queries, int, Candidates, DetDataSample]]:
+        """Runs the network, and gives the arguments of `decode` for each image.
 
         Only pictures of one size run together. Padding leaks into convolutions, and would make a
         graph depend on the rest of its batch.
@@ -137,13 +153,15 @@ class SceneGraphModel(BaseModel):
             group = [samples[index] for index in indices]
             queries, output = self.run_network(inputs[indices, :, :height, :width], group)
             with torch.autocast(inputs.device.type, enabled=False):
-                for index, candidates in enumerate(self.relation_head.candidates(output)):
-                    self._decode(queries, index, candidates, group[index])
-        return samples
+                proposed = self.relation_head.candidates(output)
+                queries = self.relation_head.entities(queries, output)
+            for index, candidates in enumerate(proposed):
+                yield queries, index, candidates, group[index]
 
-    def _decode(
+    def decode(
         self, queries: Queries, index: int, candidates: Candidates, sample: DetDataSample
     ) -> None:
+        """Sets the graph of image `index` of `queries` on its sample."""
         if self.task == "sgdet":
             scores, labels = queries.probabilities[index].max(1)
             picked = torch.arange(len(scores), device=scores.device)

@@ -2,6 +2,8 @@
 
 from mmsgg.models.heads.base import RelationHead
 from mmsgg.models.heads.dsgg import DSGGHead, RelationFilter
+from mmsgg.models.heads.no_relations import NoRelations
 from mmsgg.models.heads.pair_inputs import BoxGeometry
+from mmsgg.models.heads.sgtr import SGTRHead
 
-__all__ = ["BoxGeometry", "DSGGHead", "RelationFilter", "RelationHead"]
+__all__ = ["BoxGeometry", "DSGGHead", "NoRelations", "RelationFilter", "RelationHead", "SGTRHead"]

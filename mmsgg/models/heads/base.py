@@ -1,11 +1,12 @@
 """What a relation head must provide."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 from mmdet.structures import SampleList
 from mmengine.model import BaseModule
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmsgg.models.assigners import solve
 from mmsgg.models.structures import Candidates, Queries
@@ -27,6 +28,14 @@ class RelationHead(BaseModule):
         self.num_classes = num_classes
         self.num_predicates = num_predicates
 
+    def start_from(self, output_layers: Sequence[nn.Linear]) -> None:
+        """Offers the detector's class layer and box layers, once they have their first weights."""
+
+    def predicate_classifier(self) -> nn.Linear:
+        """The layer that gives the predicate logits, for retraining: the last in `classifier`."""
+        layers = self.get_submodule("classifier").modules()
+        return [layer for layer in layers if isinstance(layer, nn.Linear)][-1]
+
     @abstractmethod
     def forward(self, queries: Queries, samples: SampleList) -> Any:
         """Runs the head on a batch."""
@@ -38,6 +47,10 @@ class RelationHead(BaseModule):
     @abstractmethod
     def loss(self, output: Any, matches: list[Tensor], samples: SampleList) -> dict[str, Tensor]:
         """The relation losses, under the matching that the entity losses use too."""
+
+    def entities(self, queries: Queries, output: Any) -> Queries:
+        """The entities that the candidates' pairs index."""
+        return queries
 
     @abstractmethod
     def candidates(self, output: Any) -> list[Candidates]:

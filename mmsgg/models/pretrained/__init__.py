@@ -2,5 +2,7 @@
 
 from mmsgg.models.pretrained.detr import HubDETR
 from mmsgg.models.pretrained.hub import HubBackbone
+from mmsgg.models.pretrained.mask2former import MMDetMask2Former
+from mmsgg.models.pretrained.stage import EarlierStage
 
-__all__ = ["HubBackbone", "HubDETR"]
+__all__ = ["EarlierStage", "HubBackbone", "HubDETR", "MMDetMask2Former"]

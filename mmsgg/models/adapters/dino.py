@@ -1,0 +1,100 @@
+"""The adapter for DINO, whose encoder has several scales and proposes the first boxes."""
+
+from dataclasses import dataclass
+
+import torch
+from mmdet.structures import SampleList
+from mmengine.config import ConfigDict
+from torch import Tensor, nn
+
+from mmsgg.errors import InputError
+from mmsgg.models.adapters.box_losses import BoxOutputs, box_cost, box_losses
+from mmsgg.models.adapters.detr import DETRAdapter, _Raw
+from mmsgg.models.assigners import solve
+from mmsgg.models.detectors import Denoising
+from mmsgg.models.structures import ImageFeatures, Queries
+from mmsgg.registry import MODELS
+
+
+@dataclass
+class _DINORaw(_Raw):
+    proposals: BoxOutputs | None
+
+
+@MODELS.register_module()
+class DINOAdapter(DETRAdapter):
+    """For mmdet's DINO.
+
+    Args:
+        level: the scale that a relation head sees as the image. Of the usual four, 2 has the
+            stride of 32 that DETR's has.
+    """
+
+    def __init__(self, detector: ConfigDict, num_classes: int, level: int = 2) -> None:
+        super().__init__(detector, num_classes)
+        if level not in range(levels := self.detector.num_feature_levels):
+            raise InputError(
+                f"model.adapter.level is {level}, but the detector has {levels} levels"
+            )
+        self.level = level
+
+    def queries(self, inputs: Tensor, samples: SampleList) -> Queries:
+        detector = self.detector
+        maps = detector.extract_feat(inputs.contiguous(memory_format=torch.channels_last))
+        encoder_inputs, context = detector.pre_transformer(maps, samples)
+        encoded = detector.forward_encoder(**encoder_inputs)
+        decoder_inputs, first = detector.pre_decoder(**encoded, batch_data_samples=samples)
+        decoded = detector.forward_decoder(**context, **decoder_inputs)
+        states = decoded["hidden_states"].float()
+        with torch.autocast(inputs.device.type, enabled=False):
+            references = [each.float() for each in decoded["references"]]
+            outputs = BoxOutputs(*detector.bbox_head(states, references))
+        proposals, denoising = None, None
+        if detector.training:
+            proposed = first["enc_outputs_class"], first["enc_outputs_coord"]
+            proposals = BoxOutputs(*(each.float()[None] for each in proposed))
+            denoising = _denoising(first["dn_meta"], samples, states.device)
+        start = denoising.size if denoising else 0
+        raw = _DINORaw(outputs[:, :, start:], outputs[:, :, :start], denoising, proposals)
+        return Queries(
+            features=states[-1, :, start:],
+            probabilities=self._probabilities(raw.matching.logits[-1]),
+            boxes=raw.matching.boxes[-1],
+            image=self._level(maps, encoded, encoder_inputs["feat_pos"]),
+            raw=raw,
+        )
+
+    def loss(
+        self, queries: Queries, costs: list[Tensor], matches: list[Tensor], samples: SampleList
+    ) -> dict[str, Tensor]:
+        losses = super().loss(queries, costs, matches, samples)
+        if proposals := queries.raw.proposals:
+            head = self.detector.bbox_head
+            own = [
+                solve(box_cost(head.assigner.match_costs, proposals, *each)[0])[None, None]
+                for each in enumerate(samples)
+            ]
+            losses["loss_proposals"] = sum(box_losses(head, proposals, own, samples).values())
+        return losses
+
+    def output_layers(self) -> list[nn.Linear]:
+        head, last = self.detector.bbox_head, self.detector.decoder.num_layers - 1
+        return [head.cls_branches[last], *head.reg_branches[last][::2]]
+
+    def _level(self, maps: list[Tensor], encoded: dict, position: Tensor) -> ImageFeatures:
+        sizes = [each.shape[-2] * each.shape[-1] for each in maps]
+        span = slice(sum(sizes[: self.level]), sum(sizes[: self.level + 1]))
+        padding, (height, width) = encoded["memory_mask"], maps[self.level].shape[-2:]
+        padding = None if padding is None else padding[:, span]
+        return ImageFeatures(
+            encoded["memory"][:, span], position[:, span], padding, (height, width)
+        )
+
+
+def _denoising(meta: dict, samples: SampleList, device: torch.device) -> Denoising:
+    """Each group has a half of positive queries and a half of negative ones. As in mmdet, the
+    queries that pad an image count as negative too."""
+    size, groups = meta["num_denoising_queries"], meta["num_denoising_groups"]
+    starts = torch.arange(groups, device=device)[:, None] * (size // groups)
+    slots = [starts + torch.arange(len(each.gt_instances), device=device) for each in samples]
+    return Denoising(slots, torch.ones(len(samples), size, dtype=torch.bool, device=device))

@@ -1,0 +1,79 @@
+"""Pre-norm transformer parts that can show where they look."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Attention(nn.Module):
+    """Multi-head attention through the fused kernel, with its weights available on request."""
+
+    def __init__(self, embed_dims: int, num_heads: int) -> None:
+        super().__init__()
+        self.num_heads = num_heads
+        self.query, self.value, self.output = (nn.Linear(embed_dims, embed_dims) for _ in range(3))
+        self.key = nn.Linear(embed_dims, embed_dims, bias=False)  # A softmax cancels a bias.
+        for layer in self.query, self.key, self.value:
+            nn.init.xavier_uniform_(layer.weight)
+
+    def forward(
+        self, query: Tensor, key: Tensor, value: Tensor, padding: Tensor | None = None
+    ) -> Tensor:
+        """[B, Q, D] queries over [B, K, D] keys and values, without those in `padding` [B, K]."""
+        attended = F.scaled_dot_product_attention(
+            self.split(self.query(query)),
+            self.split(self.key(key)),
+            self.split(self.value(value)),
+            attn_mask=None if padding is None else ~padding[:, None, None],
+        )
+        return self.join(attended)
+
+    def logits(self, query: Tensor, key: Tensor) -> Tensor:
+        """[B, heads, Q, K]."""
+        query = self.split(self.query(query))
+        return query * query.shape[-1] ** -0.5 @ self.split(self.key(key)).mT
+
+    def weights(self, query: Tensor, key: Tensor, padding: Tensor | None = None) -> Tensor:
+        """[B, heads, Q, K] the weights that `forward` gives to the values."""
+        logits = self.logits(query, key)
+        if padding is not None:
+            logits = logits.masked_fill(padding[:, None, None], -torch.inf)
+        return logits.softmax(-1)
+
+    def split(self, tokens: Tensor) -> Tensor:
+        """[B, K, D] to [B, heads, K, D / heads]."""
+        return tokens.unflatten(-1, (self.num_heads, -1)).transpose(1, 2)
+
+    def join(self, attended: Tensor) -> Tensor:
+        """The heads' results [B, heads, Q, D / heads] to the output [B, Q, D]."""
+        return self.output(attended.transpose(1, 2).flatten(2))
+
+
+class TransformerLayer(nn.Module):
+    """A pre-norm encoder layer. A decoder layer puts its cross-attention between the two steps."""
+
+    def __init__(
+        self, embed_dims: int, num_heads: int, feedforward_dims: int, dropout: float
+    ) -> None:
+        super().__init__()
+        self.self_norm = nn.LayerNorm(embed_dims)
+        self.self_attention = Attention(embed_dims, num_heads)
+        self.feedforward = nn.Sequential(
+            nn.LayerNorm(embed_dims),
+            nn.Linear(embed_dims, feedforward_dims),
+            nn.ReLU(inplace=True),
+            nn.Linear(feedforward_dims, embed_dims),
+        )
+        self.dropout = nn.Dropout(dropout)
+
+    def attend_to_self(
+        self, tokens: Tensor, position: Tensor, padding: Tensor | None = None
+    ) -> Tensor:
+        """[B, K, D] to [B, K, D]."""
+        normed = self.self_norm(tokens)
+        placed = normed + position
+        return tokens + self.dropout(self.self_attention(placed, placed, normed, padding))
+
+    def feed_forward(self, tokens: Tensor) -> Tensor:
+        """[B, K, D] to [B, K, D]."""
+        return tokens + self.dropout(self.feedforward(tokens))
