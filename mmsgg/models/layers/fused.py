@@ -46,7 +46,10 @@ class UnweightedAttention(nn.MultiheadAttention):
     """mmcv discards the attention weights, and asking for them rules out the fused kernel."""
 
     def forward(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
-        return super().forward(*args, **{"need_weights": False, **kwargs})
+        # On a CPU in bf16, the fused kernel's backward pass is two to eight times slower.
+        plain = self.training and torch.is_autocast_enabled("cpu")
+        options = {"need_weights": plain, "average_attn_weights": not plain}
+        return super().forward(*args, **(options | kwargs))
 
 
 class FusedConditionalAttention(ConditionalAttention):
