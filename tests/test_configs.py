@@ -8,10 +8,13 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.registry import DefaultScope
 
 from mmsgg.apis.configs import CONFIG_ROOT, load_config, shipped_configs
-from mmsgg.apis.runs import use_data
+from mmsgg.apis.runs import datasets, use_data
+from mmsgg.apis.training import shorten_to_smoke_test, train
 from mmsgg.datasets.scenes_dataset import write_scenes
 from mmsgg.engine.stored_config import from_stored, to_stored
 from mmsgg.registry import DATASETS, MODELS
+from tests import native_layouts
+from tests.tiny import narrow, shrink
 
 
 @pytest.fixture(scope="module")
@@ -19,32 +22,6 @@ def scenes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scenes")
     write_scenes(folder, train=2, val=1, test=1)
     return folder
-
-
-def shrink(part):
-    """Makes every picture size in a pipeline small."""
-    if isinstance(part, dict):
-        if "scales" in part:
-            part["scales"] = [(96, 96)]
-        if "scale" in part:
-            part["scale"] = (96, 96)
-        part = list(part.values())
-    if isinstance(part, list | tuple):
-        for each in part:
-            shrink(each)
-
-
-def narrow(part):
-    """Makes ResNets an eighth as wide and feed-forward layers small, and changes no structure."""
-    if isinstance(part, dict):
-        if "feedforward_channels" in part:
-            part["feedforward_channels"] = 32
-        if part.get("type") == "ResNet" and part["depth"] >= 50:
-            part["base_channels"] = 8
-        if isinstance(channels := part.get("in_channels"), list) and channels[-1] == 2048:
-            part["in_channels"] = [count // 8 for count in channels]
-        for each in part.values():
-            narrow(each)
 
 
 def cases():
@@ -90,3 +67,30 @@ def test_config_trains_a_step_and_predicts(name, full_size, scenes):
 def test_config_names_are_unique():
     paths = [path for path in CONFIG_ROOT.rglob("*.py") if "_base_" not in path.parts]
     assert len(paths) == len(shipped_configs()) > 0
+
+
+LAYOUTS = {
+    "vg": native_layouts.write_vg150,
+    "psg": native_layouts.write_psg,
+    "oiv6": native_layouts.write_oiv6,
+    "gqa": native_layouts.write_gqa,
+}
+PAPER_CONFIGS = [
+    name
+    for name, path in shipped_configs().items()
+    if name.rpartition("_")[2] in LAYOUTS and path.parent.parent == CONFIG_ROOT
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PAPER_CONFIGS)
+def test_paper_config_passes_a_smoke_run_on_its_native_layout(name, tmp_path):
+    cfg = load_config(name, {"work_dir": str(tmp_path / "run"), "train_dataloader.batch_size": 1})
+    use_data(cfg, LAYOUTS[name.rpartition("_")[2]](tmp_path / "data"))
+    cfg.model.pretrained = cfg.load_from = None
+    narrow(cfg.model)
+    shrink([dataset.pipeline for dataset in datasets(cfg)])
+    shorten_to_smoke_test(cfg)
+    result = train(cfg)
+    assert result["images"] > 0
+    assert 0 <= result["R@100"] <= 100

@@ -71,3 +71,29 @@ def batch(*samples):
 
 def losses(model, data):
     return model(**model.data_preprocessor(data, True), mode="loss")
+
+
+def shrink(part):
+    """Makes every picture size in a pipeline small."""
+    if isinstance(part, dict):
+        if "scales" in part:
+            part["scales"] = [(96, 96)]
+        if "scale" in part:
+            part["scale"] = (96, 96)
+        part = list(part.values())
+    if isinstance(part, list | tuple):
+        for each in part:
+            shrink(each)
+
+
+def narrow(part):
+    """Makes ResNets an eighth as wide and feed-forward layers small, and changes no structure."""
+    if isinstance(part, dict):
+        if "feedforward_channels" in part:
+            part["feedforward_channels"] = 32
+        if part.get("type") == "ResNet" and part["depth"] >= 50:
+            part["base_channels"] = 8
+        if isinstance(channels := part.get("in_channels"), list) and channels[-1] == 2048:
+            part["in_channels"] = [count // 8 for count in channels]
+        for each in part.values():
+            narrow(each)
