@@ -47,7 +47,7 @@ def generate_scene(rng: np.random.Generator, name: str) -> tuple[np.ndarray, Sce
     """A picture [SIZE, SIZE, 3] of 3 to 6 shapes, and its graph, with at least one relation."""
     while True:
         shapes = _arrange(rng)
-        entities = [_entity(shape) for shape in shapes]
+        entities = [mask_entity(shape.label, shape.visible) for shape in shapes]
         relations = find_relations([entity.bbox for entity in entities])
         if relations:
             break
@@ -127,7 +127,8 @@ def _rasterise(label: str, box: Box) -> np.ndarray:
     return np.asarray(canvas)
 
 
-def _entity(shape: _Shape) -> Entity:
-    xs, ys = (np.flatnonzero(shape.visible.any(axis)).tolist() for axis in (0, 1))
+def mask_entity(label: str, pixels: np.ndarray) -> Entity:
+    """The entity that covers the boolean `pixels`."""
+    xs, ys = (np.flatnonzero(pixels.any(axis)).tolist() for axis in (0, 1))
     box = (xs[0], ys[0], xs[-1] + 1, ys[-1] + 1)
-    return Entity(shape.label, box, mask=masks.encode(shape.visible))
+    return Entity(label, box, mask=masks.encode(pixels))

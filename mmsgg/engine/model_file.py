@@ -14,7 +14,6 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from mmsgg.engine.safe_pickle import load_pickle
 from mmsgg.engine.stored_config import from_stored, to_stored
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
@@ -22,6 +21,7 @@ from mmsgg.graph.files import replacing
 from mmsgg.models import SceneGraphModel
 from mmsgg.models.pretrained.loading import load_strictly
 from mmsgg.registry import MODELS
+from mmsgg.upstream.pickles import load_pickle
 
 FORMAT_VERSION = 1
 

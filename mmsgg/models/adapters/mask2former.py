@@ -1,0 +1,193 @@
+"""The adapter for mmdet's Mask2Former. Things and stuff alike are entities."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from mmdet.structures import DetDataSample, SampleList
+from mmdet.structures.bbox import bbox_xyxy_to_cxcywh
+from mmengine.config import ConfigDict
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+from mmsgg.graph import Vocabulary
+from mmsgg.models.adapters.base import Adapter
+from mmsgg.models.adapters.mask_losses import MaskOutputs, mask_cost, mask_logits, mask_losses
+from mmsgg.models.adapters.panoptic_map import mask_boxes, panoptic_segments
+from mmsgg.models.assigners import solve
+from mmsgg.models.structures import ImageFeatures, Queries
+from mmsgg.registry import MODELS
+from mmsgg.upstream.meshgrid import silence_meshgrid
+
+
+@dataclass
+class _Raw:
+    """`coarse` is each image's [N, h', w'] last masks, as booleans, without the padding."""
+
+    outputs: MaskOutputs
+    coarse: list[Tensor]
+
+
+@MODELS.register_module()
+class Mask2FormerAdapter(Adapter):
+    """Runs Mask2Former's layers without ever holding a full mask for every query and layer.
+
+    With `train_cfg.num_points=None`, costs and losses use every cell of the mask grid in place
+    of random points, which suits small pictures.
+
+    Args:
+        no_object_weight: of unmatched queries in the class loss.
+        segment_score: entities above this score compete for the pixels of the panoptic map.
+        min_visible: the share of its own area that an entity must win to stay in that map.
+    """
+
+    def __init__(
+        self,
+        detector: ConfigDict,
+        num_classes: int,
+        no_object_weight: float = 0.1,
+        segment_score: float = 0.8,
+        min_visible: float = 0.8,
+    ) -> None:
+        # mmdet expects stuff last and rebuilds it from a semantic map, which would renumber the
+        # ends of relations. To the detector, every class is so a thing.
+        sizes = {"num_things_classes": num_classes, "num_stuff_classes": 0}
+        detector.panoptic_head.update(sizes)
+        detector.panoptic_head.loss_cls.class_weight = [1.0] * num_classes + [no_object_weight]
+        detector.panoptic_fusion_head = ConfigDict(type="MaskFormerFusionHead", **sizes)
+        self.detector = MODELS.build(detector)
+        silence_meshgrid()
+        self.head = self.detector.panoptic_head
+        self.embed_dims = self.head.decoder_embed_dims
+        self.segment_score, self.min_visible = segment_score, min_visible
+        self.stuff: set[int] = set()
+
+    def set_vocabulary(self, vocabulary: Vocabulary) -> None:
+        self.stuff = {vocabulary.entities.index(name) for name in vocabulary.stuff}
+
+    def queries(self, inputs: Tensor, samples: SampleList) -> Queries:
+        maps = self.detector.extract_feat(inputs.contiguous(memory_format=torch.channels_last))
+        features, maps = self.head.pixel_decoder(maps)
+        levels = [
+            self._level(*each) for each in enumerate(maps[: self.head.level_embed.num_embeddings])
+        ]
+        states, embeddings = self._decode(levels, features)
+        with torch.autocast(inputs.device.type, enabled=False):
+            states, shape = states.float(), (inputs.shape[2], inputs.shape[3])
+            logits = self.head.cls_embed(states)
+            outputs = MaskOutputs(logits, embeddings.float(), features.float(), shape)
+            coarse = [_coarse_masks(outputs, *each) for each in enumerate(samples)]
+        boxes = [mask_boxes(m) / logits.new_tensor([m.shape[2], m.shape[1]] * 2) for m in coarse]
+        return Queries(
+            features=states[-1],
+            probabilities=logits[-1].softmax(-1)[..., :-1],
+            boxes=bbox_xyxy_to_cxcywh(torch.stack(boxes)),
+            image=levels[0],
+            raw=_Raw(outputs, coarse),
+        )
+
+    def costs(self, queries: Queries, samples: SampleList) -> list[Tensor]:
+        return [mask_cost(self.head, queries.raw.outputs, *each) for each in enumerate(samples)]
+
+    def loss(
+        self, queries: Queries, costs: list[Tensor], matches: list[Tensor], samples: SampleList
+    ) -> dict[str, Tensor]:
+        every = [
+            torch.stack([*map(solve, cost[:-1]), last])
+            for cost, last in zip(costs, matches, strict=True)
+        ]
+        return mask_losses(self.head, queries.raw.outputs, every, samples)
+
+    def overlaps(self, queries: Queries, index: int) -> Tensor:
+        masks = queries.raw.coarse[index].flatten(1).float()
+        shared = masks @ masks.T
+        areas = shared.diagonal()
+        return shared / (areas[:, None] + areas - shared).clamp(min=1)
+
+    def locate(
+        self,
+        queries: Queries,
+        index: int,
+        entities: InstanceData,
+        relations: InstanceData,
+        sample: DetDataSample,
+    ) -> None:
+        """Keeps the entities that are confident or related, unless their mask is empty."""
+        outputs = queries.raw.outputs
+        shape = tuple(sample.get("ori_shape", sample.img_shape)[:2])
+        filled = queries.boxes[index, :, 2] > 0
+        relations = relations[filled[relations.pairs].all(1)]
+        confident = (entities.scores > self.segment_score) & filled
+        survives = confident.index_fill(0, relations.pairs.flatten(), True)
+        relations.pairs = (survives.cumsum(0) - 1)[relations.pairs]
+        entities, confident = entities[survives], confident[survives]
+
+        small = mask_logits(outputs.embeddings[-1, index, survives], outputs.features[index])
+        entities.masks = small.new_empty(len(small), *shape, dtype=torch.bool)
+        for mask, logits in zip(entities.masks, _upsampled(small, outputs, sample), strict=True):
+            torch.gt(logits, 0, out=mask)
+        entities.bboxes = mask_boxes(entities.masks)
+        sample.pred_instances, sample.pred_relations = entities, relations
+        sample.pred_segments = panoptic_segments(
+            InstanceData(labels=entities.labels[confident], scores=entities.scores[confident]),
+            _upsampled(small[confident], outputs, sample),
+            shape,
+            self.stuff,
+            self.min_visible,
+        )
+
+    def _level(self, level: int, memory: Tensor) -> ImageFeatures:
+        """One of the pixel decoder's maps [B, D, h, w], as the query decoder reads it."""
+        batch, _, height, width = memory.shape
+        tokens = self.head.decoder_input_projs[level](memory).flatten(2).mT
+        unpadded = memory.new_zeros(1, height, width, dtype=torch.bool)
+        position = self.head.decoder_positional_encoding(unpadded).flatten(2).mT.contiguous()
+        tokens = tokens.contiguous() + self.head.level_embed.weight[level]
+        return ImageFeatures(tokens, position.expand(batch, -1, -1), None, (height, width))
+
+    def _decode(self, levels: list[ImageFeatures], features: Tensor) -> tuple[Tensor, Tensor]:
+        """The normalised states and the mask embeddings, [L, B, N, D] each, of the initial
+        queries and of every layer."""
+        head, decoder = self.head, self.head.transformer_decoder
+        # Resizing commutes with the product, so the features shrink once and no mask does.
+        shrunk = [
+            F.interpolate(features.detach(), level.grid, mode="bilinear").flatten(2)
+            for level in levels
+        ]
+        query = head.query_feat.weight.expand(len(features), -1, -1)
+        states = [decoder.post_norm(query)]
+        embeddings = [head.mask_embed(states[-1])]
+        for number, layer in enumerate(decoder.layers):
+            level = levels[number % len(levels)]
+            hidden = embeddings[-1].detach() @ shrunk[number % len(levels)] < 0
+            hidden &= ~hidden.all(-1, keepdim=True)  # A query with an empty mask looks everywhere.
+            query = layer(
+                query=query,
+                key=level.tokens,
+                value=level.tokens,
+                query_pos=head.query_embed.weight.expand_as(query),
+                key_pos=level.position,
+                cross_attn_mask=hidden.repeat_interleave(head.num_heads, dim=0),
+            )
+            states.append(decoder.post_norm(query))
+            embeddings.append(head.mask_embed(states[-1]))
+        return torch.stack(states), torch.stack(embeddings)
+
+
+@torch.no_grad()
+def _coarse_masks(outputs: MaskOutputs, index: int, sample: DetDataSample) -> Tensor:
+    features = outputs.features[index]
+    sides = zip(features.shape[1:], sample.img_shape, outputs.padded_shape, strict=False)
+    height, width = (math.ceil(cells * side / padded) for cells, side, padded in sides)
+    return mask_logits(outputs.embeddings[-1, index], features)[:, :height, :width] > 0
+
+
+def _upsampled(small: Tensor, outputs: MaskOutputs, sample: DetDataSample) -> Iterator[Tensor]:
+    """Each of the logits `small` [E, h, w] in the original pixels, by mmdet's two steps."""
+    height, width = sample.img_shape[:2]
+    original = tuple(sample.get("ori_shape", sample.img_shape)[:2])
+    for logits in small:
+        padded = F.interpolate(logits[None, None], outputs.padded_shape, mode="bilinear")
+        yield F.interpolate(padded[..., :height, :width], original, mode="bilinear")[0, 0]
