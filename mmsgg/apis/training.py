@@ -10,8 +10,10 @@ from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 
 from mmsgg.apis import runs
-from mmsgg.engine.checkpoint_hook import MODEL_FILE, find_checkpoints
+from mmsgg.engine.checkpoint_hook import MODEL_FILE
 from mmsgg.engine.optim import has_fast_bf16
+from mmsgg.engine.rehearsal_hook import RehearsalHook
+from mmsgg.engine.work_dir import find_checkpoints, locked
 from mmsgg.errors import InputError
 from mmsgg.registry import RUNNERS
 
@@ -30,24 +32,19 @@ def train(cfg: Config, overwrite: bool = False) -> dict[str, Any]:
     """
     cfg = deepcopy(cfg)
     cfg.work_dir = cfg.get("work_dir") or runs.default_work_dir(cfg)
-    resumable = cfg.get("resume") and find_checkpoints(cfg.work_dir)
-    earlier = [] if resumable else _earlier_run(Path(cfg.work_dir))
-    if earlier and not overwrite:
-        raise InputError(
-            f"{cfg.work_dir} already holds a run. Pass --resume to go on from its checkpoint, "
-            "--overwrite to replace it, or another --work-dir"
-        )
     _choose_final_split(cfg)
-    runner = RUNNERS.build(cfg)
-    # Built now, so that faults in the held-out data show before training and not after it.
-    final = runner.val_loop or runner.test_loop
-    if is_main_process():
-        runner.register_hook(_Replacing(earlier), "HIGHEST")
-    runner.train()
-    if not runs.last_result(final):
-        final.run()
-    result = runs.last_result(final)
-    runs.write_result(Path(runner.work_dir, runs.METRICS_FILE), result)
+    with locked(Path(cfg.work_dir), cfg.get("launcher", "none")):
+        earlier = _files_to_replace(Path(cfg.work_dir), cfg.get("resume"), overwrite)
+        runner = RUNNERS.build(cfg)
+        final = runner.val_loop or runner.test_loop
+        runner.register_hook(RehearsalHook(final), "LOWEST")
+        if is_main_process():
+            runner.register_hook(_Replacing(earlier), "HIGHEST")
+        runner.train()
+        if not runs.last_result(final):
+            final.run()
+        result = runs.last_result(final)
+        runs.write_result(Path(runner.work_dir, runs.METRICS_FILE), result)
     return result
 
 
@@ -67,15 +64,27 @@ def scale_learning_rate(cfg: Config) -> None:
 def shorten_to_smoke_test(cfg: Config) -> None:
     """A few steps and a short validation, to try a config and its data before a long run."""
     cfg.work_dir = cfg.get("work_dir") or runs.default_work_dir(cfg, "_smoke")
+    cfg.smoke = True
     cfg.train_cfg.max_iters = SMOKE_STEPS
     cfg.default_hooks.logger.interval = 1
     for dataset in runs.datasets(cfg)[1:]:
         dataset.max_images = SMOKE_IMAGES
 
 
-def _earlier_run(work_dir: Path) -> list[Path]:
+def _files_to_replace(work_dir: Path, resume: bool | str | None, overwrite: bool) -> list[Path]:
+    """What the folder holds of a run that this one does not continue."""
+    checkpoints = find_checkpoints(work_dir)
+    # Going on from any checkpoint but the latest would write over the run's later results.
+    named = Path(resume).resolve() if isinstance(resume, str) else None
+    if resume and checkpoints and named in (None, checkpoints[-1].resolve()):
+        return []
     results = [work_dir / name for name in (MODEL_FILE, runs.METRICS_FILE, "last_checkpoint")]
-    return [*find_checkpoints(work_dir), *filter(Path.exists, results)]
+    earlier = [*checkpoints, *filter(Path.exists, results)]
+    if earlier and not overwrite:
+        advice = "Pass --resume to go on from its checkpoint, --overwrite to replace it, or"
+        advice = f"To resume from {resume}, pass" if named else advice
+        raise InputError(f"{work_dir} already holds a run. {advice} another --work-dir")
+    return earlier
 
 
 def _choose_final_split(cfg: Config) -> None:

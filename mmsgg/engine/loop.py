@@ -1,7 +1,10 @@
 """The training loop."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
+from mmengine.dist import broadcast
 from mmengine.runner import EpochBasedTrainLoop
 from torch import nn
 
@@ -36,6 +39,7 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
         self.runner.call_hook("before_train")
         while self._iter < self._max_iters and not self.stop_training:
             self.run_epoch()
+            self._share_statistics()
             self._decide_current_val_interval()
             due = self._epoch % self.val_interval == 0 or self._iter == self._max_iters
             if self.runner.val_loop is not None and self._epoch >= self.val_begin and due:
@@ -48,13 +52,27 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
         self.runner.call_hook("before_train_epoch")
         self.runner.model.train()
         done = self._iter % len(self.dataloader)
-        if done:
-            self.dataloader.sampler.skip(done * self.dataloader.batch_size)
         with random_state_kept():
-            batches = iter(self.dataloader)
+            batches = self._batches_after(done)
         for index, batch in enumerate(batches, start=done):
             self.run_iter(index, batch)
             if self._iter == self._max_iters:
                 break
         self.runner.call_hook("after_train_epoch")
         self._epoch += 1
+
+    def _batches_after(self, done: int) -> Iterator:
+        loader = self.dataloader
+        if done and hasattr(loader.sampler, "skip") and loader.batch_size:
+            loader.sampler.skip(done * loader.batch_size)
+            return iter(loader)
+        # Other samplers, and batch samplers, can only be replayed.
+        batches = iter(loader)
+        next(islice(batches, done, done), None)
+        return batches
+
+    def _share_statistics(self) -> None:
+        """Gives all ranks the first one's batch norm statistics, which are those that get saved."""
+        for buffer in self.runner.model.buffers():
+            if buffer.is_floating_point():
+                broadcast(buffer)

@@ -1,19 +1,26 @@
-"""MMEngine's runner, with safe and strict loading."""
+"""MMEngine's runner, with safe and strict loading, and distributed runs on CPUs too."""
 
 import logging
 from typing import Any
 
+from mmengine.device import get_device
+from mmengine.dist import broadcast_object_list, is_main_process
 from mmengine.logging import MMLogger
 from mmengine.runner import Runner
+from mmengine.utils.dl_utils import set_multi_processing
 from torch import nn
 
-from mmsgg.engine.checkpoint_hook import find_checkpoints
 from mmsgg.engine.labels_hook import bare_model
 from mmsgg.engine.model_file import read_model
 from mmsgg.engine.transfer import transfer
+from mmsgg.engine.work_dir import find_checkpoints
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
+from mmsgg.models.pretrained.mask2former import DownloadError
 from mmsgg.registry import RUNNERS
+from mmsgg.upstream.distributed import join_ranks, wrap_for_cpu
+from mmsgg.upstream.recomputing import recompute_activations
+from mmsgg.upstream.worker_errors import plain_worker_errors
 
 # Hundreds of lines that belong in the log file, and would bury the progress on a terminal.
 FILE_ONLY = (
@@ -26,6 +33,7 @@ FILE_ONLY = (
     '"FileClient"',
     '"HardDiskBackend"',
     "The prefix is not set",
+    "No pre-trained weights for",  # Swin says so before `model.pretrained` is applied.
 )
 
 
@@ -38,6 +46,12 @@ def _is_for_terminal(record: logging.LogRecord) -> bool:
 class SceneGraphRunner(Runner):
     """Takes class counts from the data. It reads model files as well as checkpoints, runs nothing
     in them, and misses no weight."""
+
+    def setup_env(self, env_cfg: dict) -> None:
+        # Ahead of `init_dist`, which would otherwise pick another start method for workers.
+        set_multi_processing(**env_cfg.get("mp_cfg", {}), distributed=self.distributed)
+        join_ranks(self.launcher, env_cfg.get("dist_cfg", {}))
+        super().setup_env(env_cfg)
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         logger = super().build_logger(*args, **kwargs)
@@ -65,17 +79,56 @@ class SceneGraphRunner(Runner):
             return self._train_dataloader.dataset.vocabulary
         return read_model(self._load_from).vocabulary if self._load_from else None
 
-    def load_or_resume(self) -> None:
+    def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
+        if not self.distributed or get_device() != "cpu":
+            return super().wrap_model(model_wrapper_cfg, model)
+        options = {"find_unused_parameters": self.cfg.get("find_unused_parameters", False)}
+        return wrap_for_cpu(model, model_wrapper_cfg or options)
+
+    def train(self) -> nn.Module:
+        # Taken out of the config, where MMEngine would apply its own kind.
+        recompute_activations(
+            bare_model(self), self.cfg.pop("activation_checkpointing", None) or ()
+        )
+        self._find_checkpoint()
+        with plain_worker_errors():
+            return super().train()
+
+    def test(self) -> dict:
+        with plain_worker_errors():
+            return super().test()
+
+    def _find_checkpoint(self) -> None:
         """`resume` is true for the work folder's latest checkpoint, or else names one. `load_from`
         keeps naming the starting weights, for a run that has no checkpoint yet."""
-        if self._resume and not self._has_loaded:
-            named = [self._resume] if isinstance(self._resume, str) else []
-            if found := named or find_checkpoints(self.work_dir):
-                self._load_from: str | None = str(found[-1])
-            else:
-                self.logger.info(f"{self.work_dir} has no checkpoint yet: starting afresh")
-                self._resume: bool | str = False
-        super().load_or_resume()
+        if not self._resume or self._has_loaded:
+            return
+        named = [self._resume] if isinstance(self._resume, str) else []
+        # The first rank decides, so that a machine which cannot see the file says so.
+        found = [named or find_checkpoints(self.work_dir)]
+        broadcast_object_list(found)
+        if found[0]:
+            self._load_from: str | None = str(found[0][-1])
+        else:
+            self.logger.info(f"{self.work_dir} has no checkpoint yet: starting afresh")
+            self._resume: bool | str = False
+
+    def _init_model_weights(self) -> None:
+        """Starting weights are read only if no file replaces them, and only by the first rank,
+        which MMEngine then copies to the others."""
+        model = bare_model(self)
+        if self._load_from or not is_main_process():
+            model.pretrained = None
+        try:
+            super()._init_model_weights()
+        except DownloadError as error:
+            if not self.cfg.get("smoke"):
+                raise
+            self.logger.warning(
+                f"This smoke test uses RANDOM weights; a real run stops here: {error}"
+            )
+            model.pretrained = None
+            super()._init_model_weights()
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict:
         stored, model = read_model(filename), bare_model(self)
