@@ -1,8 +1,9 @@
 """From users' own pictures to scene graphs."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -19,7 +20,9 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from torch import Tensor
 
+from mmsgg.apis.attention import recording_attention, relation_attention
 from mmsgg.apis.given import Given
+from mmsgg.apis.onnx_file import SUFFIX, ExportedModel, read_exported
 from mmsgg.apis.prediction import Prediction
 from mmsgg.apis.selection import SelectingDecoder, Selection, drop_unrelated, name_ids
 from mmsgg.apis.sources import Input, Source, find_pictures
@@ -27,6 +30,8 @@ from mmsgg.datasets import build_pipeline
 from mmsgg.engine.graphs import to_graph
 from mmsgg.engine.model_file import read_model
 from mmsgg.errors import InputError
+from mmsgg.models.adapters import Adapter
+from mmsgg.models.heads.sgtr import SGTRHead
 
 MAX_BATCH = 16
 # A batch ends at this many network-input pixels. A CPU gains nothing from batching photographs.
@@ -59,7 +64,7 @@ class SceneGraphInferencer:
     """Predicts scene graphs with a model file, which needs no config and no data set.
 
     Args:
-        model: a .safetensors model file or a .pth checkpoint.
+        model: a .safetensors model file, a .pth checkpoint or an exported .onnx file.
         device: as "cpu" or "cuda:1"; by default a GPU if there is one.
         batch_size: by default as many pictures as gain from running together, up to 16.
         progress: show a bar on standard error, if that is a terminal.
@@ -76,8 +81,15 @@ class SceneGraphInferencer:
             raise InputError(f"the batch size must be at least 1, not {batch_size}")
         self.batch_size, self.progress = batch_size, progress
         self.device = _usable(device)
-        stored = read_model(default_model() if model is None else model)
-        self.model = stored.build().to(self.device)
+        path = Path(default_model() if model is None else model)
+        if path.suffix.lower() == SUFFIX:
+            if device is not None and self.device.type != "cpu":
+                raise InputError(f"{path}: an ONNX file runs on the CPU, not on {device!r}")
+            self.device = torch.device("cpu")
+            stored, self.model = read_exported(path)
+        else:
+            stored = read_model(path)
+            self.model = stored.build().to(self.device)
         self.vocabulary = stored.vocabulary
         self.pipeline = build_pipeline(stored.config.pipeline)
         self._decoder = self.model.decoder
@@ -95,6 +107,7 @@ class SceneGraphInferencer:
         boxes: Sequence[Any] | None = None,
         labels: Sequence[Sequence[str] | None] | None = None,
         features: bool = False,
+        attention: bool = False,
         on_error: Callable[[InputError], None] | None = None,
     ) -> list[Prediction]:
         """One graph for each picture, in order and in the upright picture's pixels.
@@ -105,13 +118,15 @@ class SceneGraphInferencer:
             boxes: for each picture, [M, 4] boxes, which become its entities, in that order.
             labels: for each picture, its boxes' class names. Without them the model chooses.
             features: set each result's `node_features` and `edge_features`.
+            attention: set each result's `attention`, for SGTR and SGTR+.
             on_error: is given the error of a picture that fails, which is then left out.
                 By default the error is raised.
         """
         sources = find_pictures(inputs)
         selection = Selection(top_k, threshold, classes, predicates, tidy)
         given = _paired(boxes, labels, len(sources))
-        return list(self.stream(sources, selection, given, features=features, on_error=on_error))
+        extras = {"features": features, "attention": attention}
+        return list(self.stream(sources, selection, given, on_error=on_error, **extras))
 
     def stream(
         self,
@@ -120,13 +135,12 @@ class SceneGraphInferencer:
         given: Sequence[Given | None] | None = None,
         *,
         features: bool = False,
+        attention: bool = False,
         on_error: Callable[[InputError], None] | None = None,
-    ) -> Iterator[Prediction]:
+    ) -> Generator[Prediction, None, None]:
         """Yields the graphs of `find_pictures(inputs)` as they are made, in constant memory."""
         decoder = SelectingDecoder(self._decoder, selection, self.vocabulary)
-        if given is not None and "sgcls" not in self.model.relation_head.tasks:
-            head = type(self.model.relation_head).__name__
-            raise InputError(f"a model with {head} cannot take given boxes; a DSGG model can")
+        self._check_support(given is not None, attention)
         console = Console(stderr=True, force_jupyter=False)
         hidden = not (self.progress and console.is_terminal) or len(sources) < 2
         columns = *Progress.get_default_columns(), MofNCompleteColumn()
@@ -135,8 +149,16 @@ class SceneGraphInferencer:
             task = bar.add_task("Predicting", total=len(sources))
             for batch in self._batches(self._jobs(sources, given, on_error)):
                 for _, jobs in groupby(batch, lambda job: job.task):
-                    yield from self._run(list(jobs), decoder, features)
+                    yield from self._run(list(jobs), decoder, features, attention)
                 bar.advance(task, len(batch))
+
+    def _check_support(self, boxes: bool, attention: bool) -> None:
+        head = self.model.relation_head
+        matches_boxes = type(self.model.adapter).given_cost is not Adapter.given_cost
+        if boxes and not (matches_boxes and "sgcls" in head.tasks):
+            raise InputError("this model cannot take given boxes; DSGG on a box detector can")
+        if attention and (isinstance(self.model, ExportedModel) or not isinstance(head, SGTRHead)):
+            raise InputError("attention needs an SGTR or SGTR+ model file, and not an ONNX file")
 
     def _jobs(
         self,
@@ -200,9 +222,12 @@ class SceneGraphInferencer:
         if batch:
             yield batch
 
-    def _run(self, jobs: list[_Job], decoder: SelectingDecoder, features: bool) -> list[Prediction]:
+    def _run(
+        self, jobs: list[_Job], decoder: SelectingDecoder, features: bool, attention: bool
+    ) -> list[Prediction]:
         data = {"inputs": [j.inputs for j in jobs], "data_samples": [j.sample for j in jobs]}
-        with self._lock, torch.inference_mode():
+        recording = recording_attention(self.model.relation_head) if attention else nullcontext()
+        with self._lock, torch.inference_mode(), recording:
             self.model.decoder, self.model.task = decoder, jobs[0].task
             try:
                 samples = self.model.test_step(data)
@@ -218,6 +243,8 @@ class SceneGraphInferencer:
         if job.boxes is not None:  # To the digit, which scaling there and back is not.
             for entity, box in zip(result.entities, job.boxes.tolist(), strict=True):
                 entity.bbox = tuple(box)
+        if "attention" in sample:
+            result.attention = relation_attention(sample)
         if features:
             nodes, relations = sample.pred_instances.features.float(), sample.pred_relations
             edges = torch.cat([nodes[relations.pairs].flatten(1), relations.logits], dim=1)

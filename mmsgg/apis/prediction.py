@@ -8,8 +8,9 @@ import numpy as np
 from PIL import Image
 
 from mmsgg.apis.sources import Source
+from mmsgg.errors import InputError
 from mmsgg.graph import SceneGraph, exports
-from mmsgg.visualization import draw_graph
+from mmsgg.visualization import draw_attention, draw_graph
 
 if TYPE_CHECKING:
     import networkx
@@ -23,17 +24,25 @@ class Prediction(SceneGraph, gc=True, dict=True):
         node_features: float32 [E, D], each entity's query, if features were asked for.
         edge_features: float32 [R, 2D + P], likewise: each relation's subject query, object query
             and the pair's logit for every predicate.
+        attention: if asked for, float32 maps [R, h, w] for each part of the triplets.
     """
 
     if TYPE_CHECKING:  # Annotations would make these fields, and so part of the JSON.
         source: Source = NotImplemented
         node_features: np.ndarray | None = None
         edge_features: np.ndarray | None = None
-    node_features = edge_features = None
+        attention: dict[str, np.ndarray] | None = None
+    node_features = edge_features = attention = None
 
     def draw(self, **options: Any) -> Image.Image:
         """The picture beside its graph. The options are `draw_graph`'s."""
         return draw_graph(self.source.read(), self, **options)
+
+    def draw_attention(self, **options: Any) -> Image.Image:
+        """Heat maps of the best relations. The options are `draw_attention`'s."""
+        if self.attention is None:
+            raise InputError("this graph has no attention; predict it with attention=True")
+        return draw_attention(self.source.read(), self, self.attention, **options)
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.to_builtins(self)

@@ -83,8 +83,10 @@ class SelectingDecoder:
         self, candidates: Candidates, entities: InstanceData, overlaps: Tensor, counts: Tensor
     ) -> InstanceData:
         device = overlaps.device
-        ends = self.classes.to(device)[entities.labels][candidates.pairs].all(1)
-        allowed = ends[:, None] & self.predicates.to(device)
+        wanted = self.classes.to(device)[entities.labels]
+        if "bboxes" not in entities:  # Not given, so a mask may be empty, and be dropped later.
+            wanted &= overlaps.diagonal() > 0
+        allowed = wanted[candidates.pairs].all(1, keepdim=True) & self.predicates.to(device)
         narrowed = replace(candidates, logits=candidates.logits.masked_fill(~allowed, -torch.inf))
         relations = self.decoder(narrowed, entities, overlaps, counts)
         relations = relations[allowed[relations.rows, relations.labels]]

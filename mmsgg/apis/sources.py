@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from PIL import Image
@@ -87,10 +88,10 @@ def find_pictures(
             in a folder or a glob, the pictures.
     """
     is_batch = isinstance(inputs, np.ndarray) and inputs.ndim == 4
-    if (isinstance(inputs, Input) and not is_batch) or hasattr(inputs, "dim"):
-        inputs = [inputs]
+    # A tensor is refused as a whole, and not row by row.
+    is_one = (isinstance(inputs, Input) and not is_batch) or hasattr(inputs, "dim")
     sources = []
-    for position, item in enumerate(inputs):
+    for position, item in enumerate([inputs] if is_one else cast(Iterable, inputs)):
         if isinstance(item, np.ndarray | Image.Image):
             sources.append(Source(position, item))
         elif isinstance(item, str | os.PathLike):

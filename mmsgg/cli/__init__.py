@@ -20,6 +20,7 @@ COMMANDS = {
     "predict": "turn pictures into scene graphs",
     "evaluate": "score any model's predictions",
     "data": "check, count, draw or convert a data set",
+    "export": "write a model as ONNX, checked against PyTorch",
 }
 
 

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from mmsgg.apis.prediction import Prediction
     from mmsgg.apis.sources import Source
 
-DRAWINGS, FEATURES = "drawings", "features"
+DRAWINGS, ATTENTION, FEATURES = "drawings", "attention", "features"
 PRINTED_PICTURES, PRINTED_RELATIONS = 3, 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="pictures, folders or globs")
     parser.add_argument("--out", required=True, type=Path, metavar="D", help="gets graphs.jsonl")
-    parser.add_argument("--model", metavar="M", help="a model file")
+    parser.add_argument("--model", metavar="M", help="a model file, a checkpoint or an ONNX file")
     parser.add_argument("--device", help="default: a GPU if there is one")
     parser.add_argument("--batch-size", type=int, metavar="N", help="default: by picture size")
 
@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("more output").add_argument
     add("--draw", action="store_true", help=f"a picture of each graph, in D/{DRAWINGS}")
+    add("--attention", action="store_true", help=f"SGTR's heat maps, in D/{ATTENTION}")
     add("--csv", action="store_true", help="a row for each relation, in D/graphs.csv")
     add("--dot", action="store_true", help="Graphviz source, in D/graphs.dot")
     add("--features", action="store_true", help=f"node and edge features, in D/{FEATURES}")
@@ -56,7 +57,8 @@ def run(args: argparse.Namespace) -> int:
     selection = Selection(args.top_k, args.threshold, args.classes, args.predicates, args.tidy)
     given = read_given(args.boxes, sources) if args.boxes else None
     inferencer = SceneGraphInferencer(args.model, args.device, args.batch_size)
-    graphs = inferencer.stream(sources, selection, given, features=args.features, on_error=_name)
+    extras = {"features": args.features, "attention": args.attention}
+    graphs = inferencer.stream(sources, selection, given, on_error=_name, **extras)
     try:
         # An earlier run's files stay until there is something to put in their place.
         first = next(graphs, None)
@@ -82,11 +84,10 @@ def _sources(args: argparse.Namespace) -> list["Source"]:
     from mmsgg.apis.sources import find_pictures, is_picture
     from mmsgg.visualization.saving import is_drawing
 
-    drawings = (args.out / DRAWINGS).resolve()
-    drawn_before = drawings.is_dir()
+    drawn = [(args.out / d).resolve() for d in (DRAWINGS, ATTENTION) if (args.out / d).is_dir()]
 
     def wanted(path: str) -> bool:
-        inside = drawn_before and Path(path).resolve().is_relative_to(drawings)
+        inside = any(Path(path).resolve().is_relative_to(folder) for folder in drawn)
         return is_picture(path) and not (inside and is_drawing(path))
 
     sources = {source.image_id: source for source in find_pictures(args.inputs, wanted)}
@@ -129,6 +130,8 @@ def _write_own_files(graph: "Prediction", args: argparse.Namespace) -> None:
 
     if args.draw:
         save_drawing(graph.draw(), args.out / DRAWINGS, graph.key)
+    if args.attention:
+        save_drawing(graph.draw_attention(), args.out / ATTENTION, graph.key)
     if graph.node_features is not None and graph.edge_features is not None:
         with replacing(path_for(args.out / FEATURES, graph.key, ".npz")) as partial:
             np.savez(partial, nodes=graph.node_features, edges=graph.edge_features)

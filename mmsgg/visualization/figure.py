@@ -63,16 +63,16 @@ def draw_graph(
         scale: Resolution, from 0.25 to 4. At 1 the photograph is 440 to 640 pixels high; 2 or 3
             suits print.
     """
-    _check_range("max_relations", max_relations, 0, MAX_DRAWN)
-    _check_range("max_entities", max_entities, 0, MAX_DRAWN)
-    _check_range("scale", scale, 0.25, 4)
-    _check_picture(picture, graph)
+    check_range("max_relations", max_relations, 0, MAX_DRAWN)
+    check_range("max_entities", max_entities, 0, MAX_DRAWN)
+    check_range("scale", scale, 0.25, 4)
+    check_picture(picture, graph)
     view = choose(graph, max_relations, max_entities)
     if truth is None:
         if hits is not None:
             raise InputError("hits refer to the relations of truth, which is not given")
         return _compose(picture, [_Row(view, nodes_of(view))], scale)
-    _check_picture(picture, truth)
+    check_picture(picture, truth)
     true_view = choose(truth, max_relations, max_entities)
     nodes, true_nodes = paired_nodes(view, true_view)
     rows = [
@@ -84,12 +84,12 @@ def draw_graph(
     return _compose(picture, rows, scale)
 
 
-def _check_range(name: str, value: float, low: float, high: float) -> None:
+def check_range(name: str, value: float, low: float, high: float) -> None:
     if not low <= value <= high:
         raise InputError(f"{name} must be from {low} to {high}, not {value}")
 
 
-def _check_picture(picture: np.ndarray, graph: SceneGraph) -> None:
+def check_picture(picture: np.ndarray, graph: SceneGraph) -> None:
     if picture.dtype != np.uint8 or picture.shape[2:] != (3,) or not picture.size:
         raise InputError(
             f"image {graph.key}: a picture is uint8 [H, W, 3], "

@@ -42,6 +42,12 @@ def test_top_k_alone_changes_nothing(rider):
     assert select(*rider, top_k=3) == [[0, 1, 1], [1, 2, 0], [0, 2, 1]]
 
 
+def test_an_empty_mask_takes_no_place_in_the_list(rider):
+    scores, labels, overlaps = rider
+    overlaps[1] = overlaps[:, 1] = 0
+    assert select(scores, labels, overlaps, top_k=1) == [[0, 2, 1]]
+
+
 @settings(derandomize=True, deadline=None, max_examples=30)
 @given(st.integers(0, 1000), st.integers(1, 8))
 def test_the_default_graph_does_not_depend_on_the_scale_of_scores(seed, count):
