@@ -46,6 +46,8 @@ def launch(processes: str, argv: list[str]) -> int:
         try:
             torchrun.run(torchrun.parse_args([*options, *rank]))
         except ChildFailedError as error:
+            for each in error.failures.values():
+                _end_group(each.pid)
             statuses = {rank: each.exitcode for rank, each in error.failures.items()}
             return _fail(_cause(statuses, failure))
         except DistError as error:
@@ -121,7 +123,14 @@ def _end_with(launcher: int) -> None:
     """torchrun gives each rank its own session, so after kill -9 it would train on unseen."""
     while os.getppid() == launcher:
         time.sleep(0.2)
+    _end_group(os.getpid())
     os._exit(1)
+
+
+def _end_group(rank_pid: int) -> None:
+    """Ends a rank's loader workers, which may otherwise wait for ever on their full queue."""
+    with suppress(ProcessLookupError):
+        os.killpg(rank_pid, signal.SIGKILL)
 
 
 if __name__ == "__main__":

@@ -10,13 +10,14 @@ def run_settings(runner: Any) -> dict[str, Any]:
     """The settings on which the order of samples and the optimiser's state depend."""
     cfg = runner.cfg
     wrapper = cfg.get("optim_wrapper", {})
+    per_rank = runner._randomness_cfg.get("diff_rank_seed", False)
     return {
         "--smoke": cfg.get("smoke", False),
         "--auto-scale-lr": (runner.auto_scale_lr or {}).get("enable", False),
         "the number of processes": runner.world_size,
         "the batch size": runner.train_dataloader.batch_size,
         "the number of steps in an epoch": len(runner.train_dataloader),
-        "randomness.seed": runner.seed,
+        "randomness.seed": runner.seed - runner.rank * per_rank,
         "optim_wrapper.accumulative_counts": wrapper.get("accumulative_counts", 1),
         "optim_wrapper.optimizer": str(wrapper.get("optimizer")),
         "optim_wrapper.paramwise_cfg": str(wrapper.get("paramwise_cfg")),

@@ -75,7 +75,9 @@ class SceneGraphRunner(Runner):
 
     def _vocabulary(self) -> Vocabulary | None:
         if self._train_dataloader is not None:
-            self._train_dataloader: Any = self.build_dataloader(self._train_dataloader, self.seed)
+            per_rank = self._randomness_cfg.get("diff_rank_seed", False)
+            loader = self.build_dataloader(self._train_dataloader, self.seed, per_rank)
+            self._train_dataloader: Any = loader
             return self._train_dataloader.dataset.vocabulary
         return read_model(self._load_from).vocabulary if self._load_from else None
 

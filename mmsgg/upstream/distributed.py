@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import warnings
 from datetime import timedelta
 from typing import Any
 
@@ -38,6 +39,8 @@ def join_ranks(launcher: str, dist_cfg: dict[str, Any]) -> None:
             "Start the run with tools/dist_train.sh, or leave the option out"
         )
     rank, size, local_rank = (int(os.environ[name]) for name in VARIABLES[launcher])
+    # MMEngine passes this argument, whose successor older versions of torch lack.
+    warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
     options = {"timeout": TIMEOUT, **dist_cfg}
     if get_device() == "cuda" and local_rank >= (gpus := torch.cuda.device_count()):
         raise InputError(f"this machine shows {gpus} GPUs, too few for {local_rank + 1} processes")
@@ -55,4 +58,5 @@ def join_ranks(launcher: str, dist_cfg: dict[str, Any]) -> None:
 def wrap_for_cpu(model: nn.Module, options: dict[str, Any]) -> MMDistributedDataParallel:
     """MMEngine's wrapper without the `device_ids` that its runner always passes."""
     options = {key: value for key, value in options.items() if key != "type"}
-    return MMDistributedDataParallel(model, **{"broadcast_buffers": False, **options})
+    defaults = {"broadcast_buffers": False, "gradient_as_bucket_view": True}
+    return MMDistributedDataParallel(model, **{**defaults, **options})
