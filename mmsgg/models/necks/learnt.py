@@ -41,15 +41,26 @@ class UnifiedAssembler(SoftAssembler):
 
     Args:
         temperature: the arguments of `CosineSoftmax`.
+        centre_boxes: start the box embedding centred on a typical box and four times as steep.
+            Otherwise all boxes start with nearly one direction, and classes alone decide.
     """
 
-    def __init__(self, embed_dims: int, num_classes: int, temperature: dict | None = None) -> None:
+    def __init__(
+        self,
+        embed_dims: int,
+        num_classes: int,
+        temperature: dict | None = None,
+        centre_boxes: bool = False,
+    ) -> None:
         super().__init__(embed_dims, num_classes)
         # Without biases, a cosine could not tell a box from its double, nor a confident entity
         # from a doubtful one.
         self.classes = nn.Linear(num_classes, embed_dims)
         self.boxes = nn.Linear(4, embed_dims)
         self.softmax = CosineSoftmax(**temperature or {})
+        if centre_boxes:
+            with torch.no_grad():
+                self.boxes.bias -= self.boxes.weight.mul_(4) @ torch.tensor([0.5, 0.5, 0.3, 0.3])
 
     def forward(self, nodes: PredicateNodes, entities: Queries) -> Tensor:
         by_class = self.softmax(self.classes(nodes.classes), self.classes(entities.probabilities))

@@ -126,7 +126,7 @@ class SGTRHead(RelationHead):
         scene = Scene(self.encoder(queries.image), read.features + self.box_code(read.boxes))
         states = self.queries(scene).float()
         with torch.autocast(states.device.type, enabled=False):
-            anchors = self.anchors and self.anchors(states[:, :2], read)
+            anchors, states = self.anchors(states, read) if self.anchors else (None, states)
         maps: Maps = {part: [] for part in PARTS if attention}
         pixels = queries.boxes.new_tensor([sample.img_shape[1::-1] for sample in samples])
         nodes = self._decode(states.unbind(1), scene, anchors, maps, pixels)

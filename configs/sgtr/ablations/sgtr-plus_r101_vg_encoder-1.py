@@ -1,0 +1,4 @@
+# Table 4: 1 layer in the predicate encoder.
+_base_ = "../sgtr-plus_r101_vg.py"
+
+model = dict(relation_head=dict(num_encoder_layers=1))

@@ -1,0 +1,4 @@
+# Table 13, row 3: a fixed temperature of 1.
+_base_ = "../sgtr-plus_r101_vg.py"
+
+model = dict(relation_head=dict(neck=dict(temperature=dict(rate=0.0))))

@@ -1,0 +1,4 @@
+# Table 13, row 4: a fixed temperature of 0.003.
+_base_ = "../sgtr-plus_tiny_shapes.py"
+
+model = dict(relation_head=dict(neck=dict(temperature=dict(initial=3e-3, rate=0.0))))

@@ -1,0 +1,4 @@
+# Table 6: bi-level resampling.
+_base_ = "../sgtr_r101_vg.py"
+
+train_dataloader = dict(sampler=dict(type="BiLevelSampler", threshold=0.2, drop_rate=1.5))

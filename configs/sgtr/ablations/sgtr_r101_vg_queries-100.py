@@ -1,0 +1,4 @@
+# Table 12: 100 predicate nodes.
+_base_ = "../sgtr_r101_vg.py"
+
+model = dict(relation_head=dict(num_queries=100))

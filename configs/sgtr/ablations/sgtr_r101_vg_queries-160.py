@@ -1,0 +1,4 @@
+# Table 12: 160 predicate nodes.
+_base_ = "../sgtr_r101_vg.py"
+
+model = dict(relation_head=dict(num_queries=160))

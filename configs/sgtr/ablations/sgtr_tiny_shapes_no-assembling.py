@@ -1,0 +1,4 @@
+# Table 1, row 5: the indicators serve as the entities.
+_base_ = "../sgtr_tiny_shapes.py"
+
+model = dict(relation_head=dict(neck=dict(type="NoAssembler")))

@@ -1,0 +1,10 @@
+# Table 3, row 6: Gumbel softmax over the unified score.
+_base_ = "../sgtr_tiny_shapes.py"
+
+model = dict(
+    relation_head=dict(
+        neck=dict(
+            type="GumbelAssembler", links=dict(type="UnifiedAssembler", temperature=dict(rate=10.0))
+        )
+    )
+)

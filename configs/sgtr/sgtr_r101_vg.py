@@ -1,0 +1,16 @@
+# SGTR on Visual Genome. Train detr_r101_vg first.
+_base_ = [
+    "../_base_/models/sgtr_r101.py",
+    "../_base_/datasets/vg_600.py",
+    "../_base_/schedules/sgtr.py",
+    "../_base_/default_runtime.py",
+]
+
+model = dict(
+    num_classes=150,
+    num_predicates=50,
+    pretrained=dict(
+        _delete_=True, type="EarlierStage", path="work_dirs/detr_r101_vg/model.safetensors"
+    ),
+)
+train_dataloader = dict(batch_size=6, dataset=dict(one_predicate_per_pair=True))
