@@ -57,12 +57,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="95%% intervals from N resamples of the images (default: 1000)",
     )
     extra("--baseline", metavar="PRED", type=Path, help="predictions to compare with, paired")
+    extra("--report", metavar="FILE.html", type=Path, help="one page of scores, charts and images")
 
 
 def run(args: argparse.Namespace) -> None:
     from mmsgg.evaluation import Evaluator, Options, format_result, match_file
 
     args.protocol = args.protocol or ["vg"]
+    if args.report:
+        _check_report(args.report, args.predictions)
+        args.misses, args.bootstrap = True, args.bootstrap or 1000
     options = Options(**{field.name: getattr(args, field.name) for field in fields(Options)})
     truths = _read(args.truth, args.split, ["test", "val"])
     if not truths.predicate_counts().any():
@@ -78,6 +82,18 @@ def run(args: argparse.Namespace) -> None:
     for warning in result["warnings"]:
         print(f"mmsgg: warning: {warning}", file=sys.stderr)
     print(json.dumps(result, indent=1) if args.json else format_result(result, args.per_predicate))
+    if args.report:
+        from mmsgg.report import write_report
+
+        write_report(args.report, result, evaluator, truths, files[0])
+        print(f"Report: {args.report}", file=sys.stderr)
+
+
+def _check_report(report: Path, predictions: Path) -> None:
+    if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
+        raise InputError(f"{report}: --report takes a file whose name ends in .html")
+    if predictions.exists() and not predictions.is_file():
+        raise InputError(f"{predictions}: --report reads the predictions twice, so needs a file")
 
 
 def _read(path: Path, split: str | None, preferred: list[str]) -> "Annotations":

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from pycocotools import mask as coco
 
-from mmsgg.graph import Entity, SceneGraph
+from mmsgg import masks
+from mmsgg.graph import Entity, Rle, SceneGraph
 from mmsgg.graph.exports import entity_names, numbered, one_line, ranked
 from mmsgg.visualization.canvas import Colour, entity_colour
 from mmsgg.visualization.fonts import drawable
@@ -85,7 +87,7 @@ def paired_nodes(predicted: View, true: View) -> tuple[dict[int, Node], dict[int
 
 
 def _twins(graph: SceneGraph, shown: Collection[int], true: list[Entity]) -> dict[int, int]:
-    """Gives each shown entity the free true one of its class whose box it overlaps best."""
+    """Gives each shown entity the free true one of its class that it overlaps best."""
     twins: dict[int, int] = {}
     for i in shown:
         entity = graph.entities[i]
@@ -93,9 +95,17 @@ def _twins(graph: SceneGraph, shown: Collection[int], true: list[Entity]) -> dic
             j for j, t in enumerate(true) if t.label == entity.label and j not in twins.values()
         ]
         if free:
-            boxes = np.array([entity.bbox, *(true[j].bbox for j in free)], dtype=float)
-            boxes[:, 2:] -= boxes[:, :2]
-            overlaps = coco.iou(boxes[:1], boxes[1:], [0] * len(free))[0]
+            overlaps = _overlaps(entity, [true[j] for j in free])
             if overlaps.max() >= 0.5:
                 twins[i] = free[overlaps.argmax()]
     return twins
+
+
+def _overlaps(entity: Entity, others: list[Entity]) -> np.ndarray:
+    """IoU by masks where all have one: a few stray pixels can make a good mask's box huge."""
+    entities = [entity, *others]
+    shapes: Any = [masks.to_coco(e.mask, 0, 0) for e in entities if isinstance(e.mask, Rle)]
+    if len(shapes) < len(entities):
+        shapes = np.array([e.bbox for e in entities], dtype=float)
+        shapes[:, 2:] -= shapes[:, :2]
+    return coco.iou(shapes[:1], shapes[1:], [0] * len(others))[0]
