@@ -11,7 +11,8 @@ from unittest.mock import patch
 import torch
 import torch.nn.functional as F
 from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch
-from mmdet.models.layers import MSDeformAttnPixelDecoder
+from mmdet.models.backbones.swin import ShiftWindowMSA
+from mmdet.models.layers import AdaptivePadding, MSDeformAttnPixelDecoder
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -74,8 +75,50 @@ def _decode_pixels(
     return decoder.mask_feature(outputs[-1]), outputs[: decoder.num_outs]
 
 
+def _pad_to_stride(layer: AdaptivePadding, maps: Tensor) -> Tensor:
+    """Swin's padding before patches are cut or merged, without rounding through floats."""
+    sides = zip(maps.shape[2:], layer.stride, layer.kernel_size, strict=True)
+    below, right = ((side - 1) // step * step + kernel - side for side, step, kernel in sides)
+    return F.pad(maps, (0, right, 0, below))
+
+
+def _attend_in_windows(layer: ShiftWindowMSA, tokens: Tensor, grid: Sequence[int]) -> Tensor:
+    """Swin's attention on one picture's tokens [1, h * w, D].
+
+    Sizes are stated as counts of windows. mmdet's nested remainders take the tracer minutes a
+    layer to reason about.
+    """
+    size, shift, dims = layer.window_size, layer.shift_size, tokens.shape[-1]
+    rows, columns = ((side + size - 1) // size for side in grid)
+
+    def windows(cells: Tensor) -> Tensor:
+        tiles = cells.reshape(rows, size, columns, size, cells.shape[-1]).transpose(1, 2)
+        return tiles.reshape(rows * columns, size * size, cells.shape[-1])
+
+    margins = 0, 0, 0, columns * size - grid[1], 0, rows * size - grid[0]
+    cells, mask = F.pad(tokens.reshape(*grid, dims), margins), None
+    if shift:
+        cells = cells.roll((-shift, -shift), (0, 1))
+        # The last windows hold cells from both edges, which must not see each other.
+        y, x = ((torch.arange(n * size) >= n * size - shift).long() for n in (rows, columns))
+        zones = windows((2 * y[:, None] + x)[..., None])
+        mask = (zones != zones.mT) * -100.0
+    tiles = layer.w_msa(windows(cells), mask=mask).reshape(rows, columns, size, size, dims)
+    cells = tiles.transpose(1, 2).reshape(rows * size, columns * size, dims)
+    if shift:
+        cells = cells.roll((shift, shift), (0, 1))
+    for axis, side in enumerate(grid):
+        cells = cells.index_select(axis, torch.arange(side))
+    return cells.flatten(0, 1)[None]
+
+
 @contextmanager
 def traceable() -> Iterator[None]:
     """Puts these forms in place for one forward pass."""
-    with _Operations(), patch.object(MSDeformAttnPixelDecoder, "forward", _decode_pixels):
+    with (
+        _Operations(),
+        patch.object(MSDeformAttnPixelDecoder, "forward", _decode_pixels),
+        patch.object(AdaptivePadding, "forward", _pad_to_stride),
+        patch.object(ShiftWindowMSA, "forward", _attend_in_windows),
+    ):
         yield

@@ -8,6 +8,7 @@ import torch
 
 from mmsgg import SceneGraphInferencer, masks
 from mmsgg.apis import exporting
+from mmsgg.apis.configs import load_config
 from mmsgg.cli import main
 from mmsgg.errors import InputError
 from tests.model_files import CLASSES, assert_same_graph, model_file, picture
@@ -106,3 +107,14 @@ def test_every_family_exports(name, tmp_path):
     if "panoptic" in name:
         first, second = (masks.decode(each[0].entities[0].mask, 60, 80) for each in graphs)
         assert first.any() and (first == second).mean() > 0.999
+
+
+@pytest.mark.slow
+def test_swin_and_three_deformable_levels_export(tmp_path):
+    model = load_config("dsgg_swin-b_psg").model
+    model.detector.backbone.update(embed_dims=16, depths=[2, 1, 1, 1], num_heads=[1, 2, 4, 8])
+    head = model.detector.panoptic_head
+    head.update(in_channels=[16, 32, 64, 128], num_queries=20)
+    head.pixel_decoder.encoder.num_layers, head.transformer_decoder.num_layers = 1, 3
+    path = model_file(tmp_path / "m.safetensors", model=model)
+    assert max(exporting.export(path, tmp_path / "m.onnx").values()) < 1e-3
