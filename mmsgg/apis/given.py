@@ -1,5 +1,6 @@
 """Boxes that users already have, among which a model finds the relations."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,9 +69,14 @@ def read_given(path: Path, sources: Sequence[Source]) -> list[Given | None]:
         place = f"{path}: images[{position}]"
         if name is None:
             raise InputError(f"{place} has no file_name")
-        if str(name) in by_name:
+        if _composed(name) in by_name:
             raise InputError(f"{place} is the second record of {name!r}")
         if 0 < len(labels) < len(image.entities):
             raise InputError(f"{place}: give all of its entities a label, or none of them")
-        by_name[str(name)] = Given([entity.bbox for entity in image.entities], labels or None)
-    return [by_name.get(str(s.image_id)) or by_name.get(s.name) for s in sources]
+        by_name[_composed(name)] = Given([entity.bbox for entity in image.entities], labels or None)
+    return [by_name.get(_composed(s.image_id)) or by_name.get(_composed(s.name)) for s in sources]
+
+
+def _composed(name: str | int) -> str:
+    """macOS stores an accent apart from its letter, and a keyboard does not."""
+    return unicodedata.normalize("NFC", str(name))

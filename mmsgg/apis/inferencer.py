@@ -59,6 +59,12 @@ class _Job:
     task: str = "sgdet"
     boxes: np.ndarray | None = None
 
+    @property
+    def weight(self) -> int:
+        """Its input pixels, or more for a huge original, at whose size masks are returned."""
+        height, width = self.sample.ori_shape
+        return max(self.inputs[0].numel(), height * width // 8)
+
 
 class SceneGraphInferencer:
     """Predicts scene graphs with a model file, which needs no config and no data set.
@@ -215,7 +221,7 @@ class SceneGraphInferencer:
         batch: list[_Job] = []
         for job in jobs:
             batch.append(job)
-            heavy = not self.batch_size and sum(j.inputs[0].numel() for j in batch) >= budget
+            heavy = not self.batch_size and sum(job.weight for job in batch) >= budget
             if heavy or len(batch) == (self.batch_size or MAX_BATCH):
                 yield batch
                 batch = []

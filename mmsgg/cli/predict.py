@@ -67,12 +67,18 @@ def run(args: argparse.Namespace) -> int:
         graphs.close()
     if count:
         drawn = f", drawn in {args.out / DRAWINGS}" if args.draw else ""
-        print(f"{count:,} graph{'s' * (count > 1)} in {args.out / 'graphs.jsonl'}{drawn}")
+        _say(f"{count:,} graph{'s' * (count > 1)} in {args.out / 'graphs.jsonl'}{drawn}")
     if count < len(sources):
         print(
             f"mmsgg: {len(sources) - count:,} of {len(sources):,} pictures failed", file=sys.stderr
         )
     return int(count < len(sources))
+
+
+def _say(line: str) -> None:
+    """Prints a line that may have characters which the terminal's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(line.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def _name(error: InputError) -> None:
@@ -106,7 +112,7 @@ def _write(graphs: Iterable["Prediction"], args: argparse.Namespace, total: int)
     if args.dot:
         encoders["dot"] = lambda graph: to_dot(graph).encode()
     args.out.mkdir(parents=True, exist_ok=True)
-    count = 0
+    count, printed = 0, []
     with ExitStack() as stack:
         files = {k: stack.enter_context((args.out / f"graphs.{k}").open("wb")) for k in encoders}
         if args.csv:  # Without the byte order mark, Excel does not read UTF-8.
@@ -118,7 +124,9 @@ def _write(graphs: Iterable["Prediction"], args: argparse.Namespace, total: int)
             _write_own_files(graph, args)
             count += 1
             if total <= PRINTED_PICTURES:
-                print(*str(graph).splitlines()[: PRINTED_RELATIONS + 1], sep="\n")
+                printed += str(graph).splitlines()[: PRINTED_RELATIONS + 1]
+    for line in printed:
+        _say(line)
     return count
 
 

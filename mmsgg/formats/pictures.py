@@ -1,8 +1,9 @@
 """The one place where pictures are decoded. Everything else sees upright 8-bit RGB."""
 
+import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -50,18 +51,25 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def _upright_pixels(image: Image.Image) -> np.ndarray:
+    image.load()
+    # Having turned the pixels, Pillow rewrites the other tags, and fails on a malformed one.
+    with suppress(struct.error, TypeError):
+        ImageOps.exif_transpose(image, in_place=True)
+    return np.array(_to_rgb(image))
+
+
 def read_picture(path: str | Path) -> np.ndarray:
     """The uint8 [H, W, 3] RGB pixels of a file, turned upright by its EXIF orientation."""
     with _opened(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        return np.array(_to_rgb(image))
+        return _upright_pixels(image)
 
 
 def to_pixels(image: Image.Image) -> np.ndarray:
     """As `read_picture`, for a picture that is already open. Raises ValueError or OSError."""
     if not 0 < image.width * image.height <= MAX_PIXELS:
         raise ValueError(f"the picture has no pixels, or more than {MAX_PIXELS:,}")
-    return np.array(_to_rgb(ImageOps.exif_transpose(image)))
+    return _upright_pixels(image.copy())
 
 
 def picture_size(path: str | Path) -> tuple[int, int]:

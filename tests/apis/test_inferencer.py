@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import struct
 import weakref
 
 import msgspec
@@ -88,6 +89,14 @@ def test_other_colour_modes_give_the_graph_of_their_colours(infer, tmp_path, mod
     image = picture().convert(mode)
     image.save(tmp_path / name)
     assert_same_graph(*infer([tmp_path / name, image.convert("RGB")]))
+
+
+def test_a_malformed_tag_does_not_stop_a_picture_from_being_turned(infer, tmp_path):
+    orientation = struct.pack(">HHIHH", 274, 3, 1, 6, 0)
+    text_for_a_number = struct.pack(">HHI4s", 296, 2, 3, b"in")
+    exif = b"Exif\0\0MM\0*\0\0\0\x08\0\x02" + orientation + text_for_a_number + bytes(4)
+    picture().transpose(Image.Transpose.ROTATE_90).save(tmp_path / "a.png", exif=exif)
+    assert_same_graph(*infer([tmp_path / "a.png", picture()]))
 
 
 def test_sixteen_bits_give_the_graph_of_eight(infer, tmp_path):
