@@ -41,6 +41,8 @@ def join_ranks(launcher: str, dist_cfg: dict[str, Any]) -> None:
     rank, size, local_rank = (int(os.environ[name]) for name in VARIABLES[launcher])
     # MMEngine passes this argument, whose successor older versions of torch lack.
     warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+    # Channels-last gradients of 1x1 convolutions differ only in the strides of those unit axes.
+    warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
     options = {"timeout": TIMEOUT, **dist_cfg}
     if get_device() == "cuda" and local_rank >= (gpus := torch.cuda.device_count()):
         raise InputError(f"this machine shows {gpus} GPUs, too few for {local_rank + 1} processes")

@@ -5,10 +5,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mmsgg.models.layers import deformable, fuse
+from mmsgg.models.layers import deformable, fuse, fused
 from mmsgg.upstream.compiled_ops import has_compiled_ops
 
 # isort: split
+from mmcv.cnn.bricks.transformer import FFN
 from mmcv.ops import multi_scale_deform_attn as stock
 
 SHAPES = [(3, 5), (6, 9)]
@@ -95,6 +96,13 @@ def test_the_compiled_op_gets_what_it_can_take_under_autocast(monkeypatch):
         monkeypatch.setattr(stock.MultiScaleDeformableAttnFunction, "apply", kernel)
         torch.testing.assert_close(run(ours)[0], expected, rtol=0.02, atol=0.05)
     assert calls == [[0, 15]]
+
+
+def test_the_feed_forward_layer_after_it_is_the_same_in_blocks():
+    layer, tokens = FFN(4, 8), torch.randn(2, 2 * fused.FFN_BLOCK + 5, 4)
+    blocked = fuse(deepcopy(layer))
+    assert type(blocked) is fused.BlockedFFN
+    torch.testing.assert_close(blocked(tokens), layer(tokens))
 
 
 @needs_gpu

@@ -169,11 +169,16 @@ class Mask2FormerAdapter(Adapter):
                 value=level.tokens,
                 query_pos=head.query_embed.weight.expand_as(query),
                 key_pos=level.position,
-                cross_attn_mask=hidden.repeat_interleave(head.num_heads, dim=0),
+                cross_attn_mask=_for_each_head(hidden, head.num_heads),
             )
             states.append(decoder.post_norm(query))
             embeddings.append(head.mask_embed(states[-1]))
         return torch.stack(states), torch.stack(embeddings)
+
+
+def _for_each_head(hidden: Tensor, heads: int) -> Tensor:
+    """Attention masks [B, N, K] as torch takes them. It shares that of a lone image itself."""
+    return hidden[0] if len(hidden) == 1 else hidden.repeat_interleave(heads, dim=0)
 
 
 @torch.no_grad()

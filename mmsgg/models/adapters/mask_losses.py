@@ -19,6 +19,8 @@ from mmsgg.models.assigners import UNMATCHED
 from mmsgg.models.finite import total_cost
 from mmsgg.models.losses import shared_count
 
+BLOCK = 4_000_000  # Mask values that are costed at once; each cost makes several copies of them.
+
 
 @dataclass
 class MaskOutputs:
@@ -46,16 +48,18 @@ def mask_cost(head: nn.Module, outputs: MaskOutputs, index: int, sample: DetData
         features, truth = _at(features[None], points)[0], _at(truth[None], points)[0]
     else:
         truth = _shrunk(truth, features)
-    predicted = InstanceData(
-        scores=logits.flatten(0, 1),
-        masks=outputs.embeddings[:, index].flatten(0, 1) @ features.flatten(1),
-    )
     true = InstanceData(labels=sample.gt_instances.labels, masks=truth.flatten(1))
-    costs: dict[str, Tensor] = {}
-    for term in head.assigner.match_costs:
-        name = type(term).__name__
-        costs[name] = term(predicted, true) + costs.get(name, 0)
-    return total_cost(costs, sample).unflatten(0, logits.shape[:2]).mT
+    features, costs = features.flatten(1), []
+    embeddings = outputs.embeddings[:, index]
+    layers = max(1, BLOCK // (embeddings.shape[1] * features.shape[1]))
+    for scores, block in zip(logits.split(layers), embeddings.split(layers), strict=True):
+        predicted = InstanceData(scores=scores.flatten(0, 1), masks=block.flatten(0, 1) @ features)
+        terms: dict[str, Tensor] = {}
+        for term in head.assigner.match_costs:
+            name = type(term).__name__
+            terms[name] = term(predicted, true) + terms.get(name, 0)
+        costs.append(total_cost(terms, sample))
+    return torch.cat(costs).unflatten(0, logits.shape[:2]).mT
 
 
 def mask_losses(

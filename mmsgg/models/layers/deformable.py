@@ -116,12 +116,19 @@ class FusedDeformableAttention(MultiScaleDeformableAttention):
 
     def _locations(self, query: Tensor, references: Tensor, shapes: Tensor) -> Tensor:
         """[B, Q, H, L, K, 2], around `references` [B, Q, L, 2 or 4]: points or boxes."""
-        offsets = _widened(self.sampling_offsets(query))
-        offsets = offsets.unflatten(-1, (self.num_heads, self.num_levels, self.num_points, 2))
-        references = _widened(references)[:, :, None, :, None]
+        offsets = _widened(self.sampling_offsets(query)).unflatten(-1, (self.num_heads, -1))
+        references = _widened(references)[:, :, None]
         if references.shape[-1] == 2:
-            return references + offsets / shapes.flip(1)[:, None]
-        return references[..., :2] + offsets * (references[..., 2:] * (0.5 / self.num_points))
+            steps = 1 / shapes.flip(1).to(offsets.dtype)
+        else:
+            steps = references[..., 2:] * (0.5 / self.num_points)
+        # Written out for each point, since broadcasting along a last axis of two is slow.
+        centres, steps = (
+            torch.cat([pairs] * self.num_points, -1).flatten(-2)
+            for pairs in (references[..., :2], steps)
+        )
+        locations = torch.addcmul(centres, offsets, steps)
+        return locations.unflatten(-1, (self.num_levels, self.num_points, 2))
 
 
 def _has_kernel(cells: Tensor) -> bool:

@@ -9,13 +9,15 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from mmcv.cnn.bricks.transformer import MultiheadAttention
+from mmcv.cnn.bricks.transformer import FFN, MultiheadAttention
 from mmcv.ops import MultiScaleDeformableAttention
 from mmdet.models.backbones.resnet import BasicBlock, Bottleneck, ResNet
 from mmdet.models.layers.transformer import ConditionalAttention
 from torch import Tensor, nn
 
 from mmsgg.models.layers.deformable import FusedDeformableAttention
+
+FFN_BLOCK = 2048  # Tokens.
 
 
 class FoldedConv(nn.Conv2d):
@@ -85,6 +87,17 @@ class FusedConditionalAttention(ConditionalAttention):
         return self.out_proj(attended[..., :width].transpose(1, 2).flatten(2)), None
 
 
+class BlockedFFN(FFN):
+    """Takes many tokens in blocks on a CPU, where each large hidden layer would be fresh memory
+    from the system, which costs as much to touch as to compute."""
+
+    def forward(self, x: Tensor, identity: Tensor | None = None) -> Tensor:
+        traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+        if traced or not x.is_cpu or identity is not None or x.shape[-2] <= FFN_BLOCK:
+            return super().forward(x, identity)
+        return torch.cat([FFN.forward(self, block) for block in x.split(FFN_BLOCK, -2)], -2)
+
+
 def fuse(model: Any) -> Any:
     """Swaps the faster forms into `model`, and returns it."""
     for module in model.modules():
@@ -92,6 +105,8 @@ def fuse(model: Any) -> Any:
             module.__class__ = FusedConditionalAttention
         elif type(module) is MultiScaleDeformableAttention:
             module.__class__ = FusedDeformableAttention
+        elif type(module) is FFN and type(module.dropout_layer) is nn.Identity:
+            module.__class__ = BlockedFFN
         elif isinstance(module, MultiheadAttention):
             module.attn.__class__ = UnweightedAttention
         for conv, norm in _conv_norm_pairs(module):
