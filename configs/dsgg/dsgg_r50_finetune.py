@@ -21,7 +21,7 @@ model = dict(
     decoder=dict(type="GraphDecoder", logit_adjust_tau=0.0),
 )
 
-train_cfg = dict(max_epochs=12, val_interval=4)
+train_cfg = dict(max_epochs=10, val_interval=5)
 optim_wrapper = dict(
     type="Bf16OptimWrapper",
     optimizer=dict(lr=1e-4),
