@@ -41,7 +41,9 @@ model = dict(
     decoder=dict(type="GraphDecoder"),
 )
 
-train_cfg = dict(max_epochs=8, val_interval=4)
+# Without mirror images, each picture goes through the backbone only once.
+train_dataloader = dict(dataset=dict(pipeline=_base_.test_pipeline))
+train_cfg = dict(max_epochs=5, val_interval=5)
 optim_wrapper = dict(
     type="Bf16OptimWrapper",
     optimizer=dict(lr=1e-4),

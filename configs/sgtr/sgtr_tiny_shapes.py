@@ -31,7 +31,6 @@ model = dict(
         ),
         loss_predicate=dict(type="PredicateFocalLoss", loss_weight=3.6),
         loss_ends=dict(type="TripletEndLoss"),
-        link_power=1.0,
     ),
     decoder=dict(type="GraphDecoder"),
 )

@@ -74,7 +74,8 @@ class DINOAdapter(DETRAdapter):
                 solve(box_cost(head.assigner.match_costs, proposals, *each)[0])[None, None]
                 for each in enumerate(samples)
             ]
-            losses["loss_proposals"] = sum(box_losses(head, proposals, own, samples).values())
+            parts = box_losses(head, proposals, own, samples)
+            losses["loss_proposals"] = torch.stack(list(parts.values())).sum()
         return losses
 
     def output_layers(self) -> list[nn.Linear]:

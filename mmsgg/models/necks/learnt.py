@@ -60,7 +60,7 @@ class UnifiedAssembler(SoftAssembler):
         self.softmax = CosineSoftmax(**temperature or {})
         if centre_boxes:
             with torch.no_grad():
-                self.boxes.bias -= self.boxes.weight.mul_(4) @ torch.tensor([0.5, 0.5, 0.3, 0.3])
+                self.boxes.bias.sub_(self.boxes.weight.mul_(4) @ torch.tensor([0.5, 0.5, 0.3, 0.3]))
 
     def forward(self, nodes: PredicateNodes, entities: Queries) -> Tensor:
         by_class = self.softmax(self.classes(nodes.classes), self.classes(entities.probabilities))

@@ -114,6 +114,7 @@ class SGTRHead(RelationHead):
             self.box_code.requires_grad_(False)
 
     def start_from(self, output_layers: Sequence[nn.Linear]) -> None:
+        indicator: Any
         for indicator in self.indicators:
             indicator.copy(output_layers[: self.copied_layers])
 

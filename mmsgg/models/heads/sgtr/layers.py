@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from mmdet.models.layers import MLP, coordinate_to_encoding, inverse_sigmoid
@@ -36,6 +37,7 @@ class PredicateEncoder(nn.Module):
 
     def forward(self, image: ImageFeatures) -> ImageFeatures:
         tokens = image.tokens
+        layer: Any
         for layer in self.layers:
             tokens = layer.feed_forward(layer.attend_to_self(tokens, image.position, image.padding))
         return replace(image, tokens=self.norm(tokens))
