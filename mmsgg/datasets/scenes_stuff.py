@@ -19,7 +19,8 @@ def add_stuff(rng: np.random.Generator, picture: np.ndarray, graph: SceneGraph) 
     front of whichever lies behind its centre."""
     shapes = list(graph.entities)
     free = ~np.any([masks.decode(shape.mask or [], SIZE, SIZE) for shape in shapes], axis=0)
-    below = np.arange(SIZE)[:, None] > np.linspace(*rng.uniform(0.3, 0.7, 2) * SIZE, SIZE)
+    left, right = rng.uniform(0.3, 0.7, 2) * SIZE
+    below = np.arange(SIZE)[:, None] > np.linspace(left, right, SIZE)
     for (label, colour), region in zip(STUFF.items(), (~below, below), strict=True):
         picture[free & region] = colour + rng.integers(-COLOUR_JITTER, COLOUR_JITTER + 1, 3)
         graph.entities.append(mask_entity(label, free & region))

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from mmdet.models.dense_heads import Mask2FormerHead
 from mmdet.models.utils import get_uncertain_point_coords_with_randomness
 from mmdet.structures import DetDataSample, SampleList
 from mmengine.structures import InstanceData
-from torch import Tensor, nn
+from torch import Tensor
 
 from mmsgg.errors import InputError
 from mmsgg.models.assigners import UNMATCHED
@@ -39,7 +40,9 @@ def mask_logits(embeddings: Tensor, features: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def mask_cost(head: nn.Module, outputs: MaskOutputs, index: int, sample: DetDataSample) -> Tensor:
+def mask_cost(
+    head: Mask2FormerHead, outputs: MaskOutputs, index: int, sample: DetDataSample
+) -> Tensor:
     """[L, M, N] the sum of the head's match costs for image `index`."""
     logits, features = outputs.logits[:, index], outputs.features[index]
     truth = _true_masks(sample, outputs)
@@ -63,7 +66,7 @@ def mask_cost(head: nn.Module, outputs: MaskOutputs, index: int, sample: DetData
 
 
 def mask_losses(
-    head: nn.Module, outputs: MaskOutputs, matches: list[Tensor], samples: SampleList
+    head: Mask2FormerHead, outputs: MaskOutputs, matches: list[Tensor], samples: SampleList
 ) -> dict[str, Tensor]:
     """The last layer's class, mask and dice losses, and the sum of all earlier layers'.
 
@@ -93,7 +96,7 @@ def mask_losses(
     return {name: term[-1] for name, term in terms.items()} | {"loss_aux": earlier}
 
 
-def _class_loss(head: nn.Module, logits: Tensor, classes: Tensor) -> Tensor:
+def _class_loss(head: Mask2FormerHead, logits: Tensor, classes: Tensor) -> Tensor:
     """[L]. Every layer matches equally many queries, so one divisor serves for all."""
     each = head.loss_cls(logits.flatten(0, 2), classes.flatten(), reduction_override="none")
     total_weight = logits.new_tensor(head.class_weight)[classes].sum() / len(logits)
@@ -101,7 +104,7 @@ def _class_loss(head: nn.Module, logits: Tensor, classes: Tensor) -> Tensor:
 
 
 def _compared(
-    head: nn.Module, predicted: Tensor, truth: Tensor, entity: Tensor
+    head: Mask2FormerHead, predicted: Tensor, truth: Tensor, entity: Tensor
 ) -> tuple[Tensor, Tensor]:
     """[T, K] each: `predicted` [T, h, w], and their `entity` [T] of `truth` [M, H, W], at the
     points that the loss looks at."""

@@ -50,7 +50,7 @@ class UnweightedAttention(nn.MultiheadAttention):
     def forward(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
         # On a CPU in bf16, the fused kernel's backward pass is two to eight times slower.
         plain = self.training and torch.is_autocast_enabled("cpu")
-        options = {"need_weights": plain, "average_attn_weights": not plain}
+        options: dict[str, Any] = {"need_weights": plain, "average_attn_weights": not plain}
         return super().forward(*args, **(options | kwargs))
 
 
@@ -113,7 +113,7 @@ def fuse(model: Any) -> Any:
             if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and _foldable(norm):
                 conv.__class__, norm.__class__ = FoldedConv, FoldedNorm
                 conv.norm = (norm,)  # type: ignore[assignment]
-                conv.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                conv.to(memory_format=torch.channels_last)
     return model
 
 
