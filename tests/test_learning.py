@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 
@@ -46,7 +45,7 @@ def test_five_pictures_are_learnt_by_heart_with_the_first_and_last_predicate(tmp
         )
     labels = {"predicate_classes": ["above", "near", "watches"], "images": images}
     for split in "train", "val":
-        Path(tmp_path, f"{split}.json").write_text(json.dumps(labels))
+        (tmp_path / f"{split}.json").write_text(json.dumps(labels))
 
     options = ["train_cfg.max_epochs=60", "train_cfg.val_interval=60"]
     options += ["default_hooks.checkpoint.interval=60"]

@@ -53,6 +53,9 @@ def from_stored(value: Any, place: str = "config", depth: int = 0) -> Any:
     if isinstance(value, list):
         return [from_stored(part, f"{place}.{i}", depth + 1) for i, part in enumerate(value)]
     if not isinstance(value, dict):
+        # A component could turn a list of pairs into a dict, whose keys would go unchecked.
+        if value in (*FORBIDDEN_KEYS, "type", "_scope_"):
+            raise InputError(f"{place} has the key {value!r} as a value, so it is refused")
         return value
     if isinstance(value.get(TUPLE), list):
         return tuple(from_stored(value[TUPLE], place, depth + 1))

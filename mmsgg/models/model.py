@@ -54,7 +54,7 @@ class SceneGraphModel(BaseModel):
         # mmdet builds nested parts from the default scope, and writes into their configs.
         with DefaultScope.overwrite_default_scope("mmsgg"):
             super().__init__(data_preprocessor)
-            parts = {"detector": ConfigDict(deepcopy(detector)), "num_classes": num_classes}
+            parts = {"detector": ConfigDict(**deepcopy(detector)), "num_classes": num_classes}
             self.adapter = MODELS.build(adapter, default_args=parts)
             self.detector = fuse(self.adapter.detector)
             sizes = {

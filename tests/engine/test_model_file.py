@@ -76,6 +76,7 @@ def test_a_planted_dotted_type_is_refused_and_never_imported(edited, tmp_path, m
         ({"type": "mmdet.KnowledgeDistillationSingleStageDetector"}, "may not use"),
         ({"_scope_": "this"}, "scope 'this'"),
         ({"plugins": [{"cfg": {"__tuple__": [{"type": "os.getcwd"}]}}]}, "os.getcwd"),
+        ({"norm_cfg": [["type", "this"]]}, "'type' as a value"),
         ({"init_cfg": {}}, "init_cfg"),
         ({"pretrained": "weights.pth"}, "pretrained"),
         ({"teacher_config": "teacher.py"}, "teacher_config"),
