@@ -1,4 +1,6 @@
 # GQA with its full vocabulary, as SGTR uses it. This is not GQA-200.
+_base_ = "benchmark.py"
+
 data_root = "data/gqa"
 filters = dict(
     drop_empty_boxes=True,
@@ -23,48 +25,6 @@ test_pipeline = [
     dict(type="PackSceneGraph"),
 ]
 
-train_dataloader = dict(
-    batch_size=2,
-    num_workers=2,
-    persistent_workers=True,
-    sampler=dict(type="SeededSampler", shuffle=True),
-    dataset=dict(
-        type="SceneGraphDataset",
-        data_root=data_root,
-        split="train",
-        pipeline=train_pipeline,
-        one_predicate_per_pair=False,
-        filters=filters,
-    ),
-)
-val_dataloader = dict(
-    batch_size=1,
-    num_workers=2,
-    persistent_workers=True,
-    sampler=dict(type="SeededSampler", shuffle=False, round_up=False),
-    dataset=dict(
-        type="SceneGraphDataset",
-        data_root=data_root,
-        split="val",
-        pipeline=test_pipeline,
-        test_mode=True,
-        filters=filters,
-    ),
-)
-test_dataloader = dict(
-    batch_size=1,
-    num_workers=2,
-    persistent_workers=True,
-    sampler=dict(type="SeededSampler", shuffle=False, round_up=False),
-    dataset=dict(
-        type="SceneGraphDataset",
-        data_root=data_root,
-        split="test",
-        pipeline=test_pipeline,
-        test_mode=True,
-        filters=filters,
-    ),
-)
-
-val_evaluator = dict(type="SceneGraphMetric", protocol="vg")
-test_evaluator = dict(type="SceneGraphMetric", protocol="vg")
+train_dataloader = dict(dataset=dict(data_root=data_root, pipeline=train_pipeline, filters=filters))
+val_dataloader = dict(dataset=dict(data_root=data_root, pipeline=test_pipeline, filters=filters))
+test_dataloader = dict(dataset=dict(data_root=data_root, pipeline=test_pipeline, filters=filters))

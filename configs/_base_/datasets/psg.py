@@ -1,4 +1,6 @@
 # PSG: 80 thing classes, 53 stuff classes and 56 predicates. It has no validation split.
+_base_ = "benchmark.py"
+
 data_root = "data/psg"
 
 # DETR's augmentation: a flip, then a resize, which half of the time follows a crop.
@@ -27,37 +29,8 @@ test_pipeline = [
     dict(type="PackSceneGraph"),
 ]
 
-train_dataloader = dict(
-    batch_size=2,
-    num_workers=2,
-    persistent_workers=True,
-    sampler=dict(type="SeededSampler", shuffle=True),
-    dataset=dict(
-        type="SceneGraphDataset",
-        data_root=data_root,
-        split="train",
-        pipeline=train_pipeline,
-        one_predicate_per_pair=False,
-        filters=dict(drop_unrelated_images=True),
-    ),
-)
-val_dataloader = None
-test_dataloader = dict(
-    batch_size=1,
-    num_workers=2,
-    persistent_workers=True,
-    sampler=dict(type="SeededSampler", shuffle=False, round_up=False),
-    dataset=dict(
-        type="SceneGraphDataset",
-        data_root=data_root,
-        split="test",
-        pipeline=test_pipeline,
-        test_mode=True,
-        filters=dict(drop_repeated_triplets=True, drop_unrelated_images=True),
-    ),
-)
-
-val_evaluator = None
-test_evaluator = dict(
-    type="SceneGraphMetric", protocol=["psg", "psg-strict"], panoptic_quality=True
-)
+train_dataloader = dict(dataset=dict(data_root=data_root, pipeline=train_pipeline))
+val_dataloader = val_evaluator = None
+# Repeated triplets stay: `psg` counts them once, but `psg-strict` counts each.
+test_dataloader = dict(dataset=dict(data_root=data_root, pipeline=test_pipeline))
+test_evaluator = dict(protocol=["psg", "psg-strict"], panoptic_quality=True)

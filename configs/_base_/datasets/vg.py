@@ -1,4 +1,6 @@
 # Visual Genome, VG150: 150 entity classes and 50 predicates.
+_base_ = "benchmark.py"
+
 data_root = "data/vg"
 
 # DETR's augmentation: a flip, then a resize, which half of the time follows a crop.
@@ -25,47 +27,7 @@ test_pipeline = [
 ]
 
 train_dataloader = dict(
-    batch_size=2,
-    num_workers=2,
-    persistent_workers=True,
-    sampler=dict(type="SeededSampler", shuffle=True),
-    dataset=dict(
-        type="SceneGraphDataset",
-        data_root=data_root,
-        split="train",
-        pipeline=train_pipeline,
-        one_predicate_per_pair=False,
-        filters=dict(drop_empty_boxes=True, drop_unrelated_images=True),
-    ),
+    dataset=dict(data_root=data_root, pipeline=train_pipeline, filters=dict(drop_empty_boxes=True))
 )
-val_dataloader = dict(
-    batch_size=1,
-    num_workers=2,
-    persistent_workers=True,
-    sampler=dict(type="SeededSampler", shuffle=False, round_up=False),
-    dataset=dict(
-        type="SceneGraphDataset",
-        data_root=data_root,
-        split="val",
-        pipeline=test_pipeline,
-        test_mode=True,
-        filters=dict(drop_unrelated_images=True),
-    ),
-)
-test_dataloader = dict(
-    batch_size=1,
-    num_workers=2,
-    persistent_workers=True,
-    sampler=dict(type="SeededSampler", shuffle=False, round_up=False),
-    dataset=dict(
-        type="SceneGraphDataset",
-        data_root=data_root,
-        split="test",
-        pipeline=test_pipeline,
-        test_mode=True,
-        filters=dict(drop_unrelated_images=True),
-    ),
-)
-
-val_evaluator = dict(type="SceneGraphMetric", protocol="vg")
-test_evaluator = dict(type="SceneGraphMetric", protocol="vg")
+val_dataloader = dict(dataset=dict(data_root=data_root, pipeline=test_pipeline))
+test_dataloader = dict(dataset=dict(data_root=data_root, pipeline=test_pipeline))
