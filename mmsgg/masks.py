@@ -1,9 +1,11 @@
 """Conversions between a record's mask and pixels."""
 
+from functools import lru_cache
+
 import numpy as np
 from pycocotools import mask as coco
 
-from mmsgg.graph import Rle
+from mmsgg.graph import Rle, SceneGraph
 
 # No picture is this wide, and a polygon takes memory in proportion to its outline.
 MAX_COORDINATE = 1_000_000
@@ -19,8 +21,13 @@ def to_coco(mask: Rle | list[list[float]], height: int, width: int) -> dict:
     """The compressed form that pycocotools computes on. Only polygons use the given size."""
     if not isinstance(mask, Rle):
         return coco.merge(coco.frPyObjects(mask, height, width))
-    rle = {"size": list(mask.size), "counts": mask.counts}
-    return rle if isinstance(mask.counts, str) else coco.frPyObjects(rle, *mask.size)
+    rle, runs = {"size": list(mask.size), "counts": mask.counts}, _runs(mask)
+    if np.count_nonzero(runs[1:]) < len(runs) - 1:
+        # pycocotools may stop at an empty run, and would then give too low an IoU.
+        ends, times = np.unique(runs.cumsum()[:-1], return_counts=True)
+        edges = ends[(times % 2 == 1) & (ends < runs.sum())]
+        rle["counts"] = np.diff(edges, prepend=0, append=runs.sum()).tolist()
+    return rle if isinstance(rle["counts"], str) else coco.frPyObjects(rle, *mask.size)
 
 
 def decode(mask: Rle | list[list[float]], height: int, width: int) -> np.ndarray:
@@ -28,6 +35,11 @@ def decode(mask: Rle | list[list[float]], height: int, width: int) -> np.ndarray
     return coco.decode(to_coco(mask, height, width)).view(bool)
 
 
+def _runs(mask: Rle) -> np.ndarray:
+    return _run_lengths(mask.counts) if isinstance(mask.counts, str) else np.array(mask.counts)
+
+
+@lru_cache(maxsize=256)  # A mask is checked, and soon after converted.
 def _run_lengths(counts: str) -> np.ndarray:
     """The runs of a compressed RLE: signed numbers in 5-bit groups, and from the fourth on,
     differences from the run before last."""
@@ -43,6 +55,13 @@ def _run_lengths(counts: str) -> np.ndarray:
     return runs
 
 
+def mask_size(truth: SceneGraph) -> tuple[int, int] | None:
+    """The (height, width) that an image's masks must have, if its ground truth tells."""
+    if truth.height and truth.width:
+        return truth.height, truth.width
+    return next((e.mask.size for e in truth.entities if isinstance(e.mask, Rle)), None)
+
+
 def fault(mask: Rle | list[list[float]], height: int | None, width: int | None) -> str | None:
     """Why a mask cannot be used, if it cannot. pycocotools checks none of this, and may hang."""
     if not isinstance(mask, Rle):
@@ -53,7 +72,7 @@ def fault(mask: Rle | list[list[float]], height: int | None, width: int | None) 
     rows, columns = mask.size
     if (height or rows, width or columns) != mask.size:
         return f"the mask's size is {list(mask.size)}, but [height, width] is {[height, width]}"
-    runs = _run_lengths(mask.counts) if isinstance(mask.counts, str) else np.array(mask.counts)
+    runs = _runs(mask)
     if min(mask.size) < 1 or runs.sum() != rows * columns or runs.min() < 0:
         return f"the mask's counts do not add up to its size {list(mask.size)}"
     return None

@@ -69,10 +69,14 @@ def run(args: argparse.Namespace) -> None:
     args.work(Source(args.path), args)
 
 
-def _report(args: argparse.Namespace, result: dict, lines: list[str]) -> None:
-    text = json.dumps(result, indent=1) if args.json else "\n".join(lines)
+def printable(text: str) -> str:
+    """The text, with escapes for the letters that standard output's encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _report(args: argparse.Namespace, result: dict, lines: list[str]) -> None:
+    print(printable(json.dumps(result, indent=1) if args.json else "\n".join(lines)))
 
 
 def _check(source: "Source", args: argparse.Namespace) -> None:

@@ -8,6 +8,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mmsgg.cli.data import printable
 from mmsgg.errors import InputError, suggestion
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("truth", metavar="GT", type=Path, help="an annotation file or a data set folder")
     add("predictions", metavar="PRED", type=Path, help="JSON Lines, one image a line")
     add("--split", help="the split of a GT that has several (default: test, else val)")
+    add("--as-stored", action="store_true", help="keep the labels that GT's benchmark leaves out")
     add(
         "--protocol",
         action="append",
@@ -68,10 +70,10 @@ def run(args: argparse.Namespace) -> None:
         _check_report(args.report, args.predictions)
         args.misses, args.bootstrap = True, args.bootstrap or 1000
     options = Options(**{field.name: getattr(args, field.name) for field in fields(Options)})
-    truths = _read(args.truth, args.split, ["test", "val"])
+    truths = _read(args.truth, args.split, ["test", "val"], args.as_stored)
     if not truths.predicate_counts().any():
         raise InputError(f"{args.truth}: no image has a relation, so there is nothing to recall")
-    seen = _read_seen(args.train, truths.vocabulary) if args.train else None
+    seen = _read_seen(args.train, truths.vocabulary, args.as_stored) if args.train else None
     unseen = _read_unseen(args.unseen, truths.vocabulary) if args.unseen else None
     evaluator = Evaluator(truths.vocabulary, options, seen, unseen)
 
@@ -81,7 +83,8 @@ def run(args: argparse.Namespace) -> None:
     result["warnings"] = [warning for file in files for warning in file.warnings()]
     for warning in result["warnings"]:
         print(f"mmsgg: warning: {warning}", file=sys.stderr)
-    print(json.dumps(result, indent=1) if args.json else format_result(result, args.per_predicate))
+    text = json.dumps(result, indent=1) if args.json else format_result(result, args.per_predicate)
+    print(printable(text))
     if args.report:
         from mmsgg.report import write_report
 
@@ -96,17 +99,24 @@ def _check_report(report: Path, predictions: Path) -> None:
         raise InputError(f"{predictions}: --report reads the predictions twice, so needs a file")
 
 
-def _read(path: Path, split: str | None, preferred: list[str]) -> "Annotations":
+def _read(path: Path, split: str | None, preferred: list[str], as_stored: bool) -> "Annotations":
     from mmsgg import formats
+    from mmsgg.formats.source import Source
 
-    present = formats.splits(path)
-    return formats.read(path, split or next((s for s in preferred if s in present), None))
+    source = Source(path)
+    split = split or next((s for s in preferred if s in source.splits), None)
+    filters = formats.Filters() if as_stored else source.benchmark_filters(split)
+    annotations = formats.read(path, split, filters=filters)
+    if dropped := filters.summary():
+        note = f"as in the {source.reader.NAME} benchmark, {dropped}; --as-stored keeps them"
+        print(f"mmsgg: {annotations.path}: {note}", file=sys.stderr)
+    return annotations
 
 
-def _read_seen(path: Path, vocabulary: "Vocabulary") -> "Collection[Triplet]":
+def _read_seen(path: Path, vocabulary: "Vocabulary", as_stored: bool) -> "Collection[Triplet]":
     from mmsgg.evaluation import seen_triplets
 
-    seen = seen_triplets(_read(path, "train" if path.is_dir() else None, ["train"]))
+    seen = seen_triplets(_read(path, "train" if path.is_dir() else None, ["train"], as_stored))
     if {predicate for _, predicate, _ in seen}.isdisjoint(vocabulary.predicates):
         raise InputError(
             f"{path}: these training labels have none of the ground truth's predicates"
@@ -117,11 +127,14 @@ def _read_seen(path: Path, vocabulary: "Vocabulary") -> "Collection[Triplet]":
 def _read_unseen(path: Path, vocabulary: "Vocabulary") -> "Collection[Triplet]":
     import msgspec
 
+    from mmsgg.graph.records import composed
+
     try:
         listed = msgspec.json.decode(path.read_text("utf-8-sig"), type=list[tuple[str, str, str]])
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         cause = f"not a JSON list of [subject, predicate, object] names ({error})"
         raise InputError(f"{path}: {cause}") from None
+    listed = [(composed(s), composed(p), composed(o)) for s, p, o in listed]
     entities, predicates = set(vocabulary.entities), set(vocabulary.predicates)
     for i, triplet in enumerate(listed):
         for role, known in enumerate((entities, predicates, entities)):

@@ -9,6 +9,7 @@ import numpy as np
 
 from mmsgg.errors import InputError, suggestion
 from mmsgg.graph import Entity, Relation, SceneGraph, Vocabulary
+from mmsgg.graph.records import composed
 from mmsgg.masks import MAX_COORDINATE
 
 
@@ -101,6 +102,8 @@ def _numbers(names: list[str], known: dict[str, int], place: str, kind: str) -> 
         return _array("q", map(known.__getitem__, names), len(names))
     except KeyError as error:
         name = error.args[0]
+        if composed(name) in known:
+            return _numbers(list(map(composed, names)), known, place, kind)
         raise InputError(
             f"{place}[{names.index(name)}] has the unknown {kind} {name!r}, which the ground "
             f"truth's class lists lack{suggestion(name, known)}"

@@ -9,6 +9,7 @@ from mmsgg.errors import InputError
 from mmsgg.evaluation.evaluator import Evaluator, Record
 from mmsgg.graph import Annotations, SceneGraph
 from mmsgg.graph.predictions import read_predictions
+from mmsgg.graph.records import composed
 
 _NORMALISED = "look normalised to 0..1; give x1, y1, x2, y2 in the original picture's pixels"
 
@@ -22,12 +23,14 @@ class MatchedFile:
     other_images: list[int] = field(default_factory=list)
     normalised: list[int] = field(default_factory=list)
     resized: list[int] = field(default_factory=list)
+    negative: list[int] = field(default_factory=list)
 
     def warnings(self) -> list[str]:
         causes = (
             (self.other_images, "left out, as the ground truth has no such image"),
             (self.normalised, f"the boxes {_NORMALISED}"),
             (self.resized, "width and height are not the ground truth's; are the boxes resized?"),
+            (self.negative, "oiv6 leaves out negative scores; give probabilities, not logits"),
         )
         return [f"{self.path}, {_lines(lines)}: {cause}" for lines, cause in causes if lines]
 
@@ -37,6 +40,7 @@ def match_file(evaluator: Evaluator, truths: Annotations, path: str | Path) -> M
     find = _finder(truths)
     boxes_count = not all(protocol.masks for protocol in evaluator.protocols)
     needs_masks = evaluator.options.panoptic_quality or any(p.masks for p in evaluator.protocols)
+    has_floor = any(protocol.open_images for protocol in evaluator.protocols)
     if boxes_count:
         _check_scale(truths)
     matched, line_of, with_boxes, number = MatchedFile(path), dict[int, int](), 0, 0
@@ -54,6 +58,8 @@ def match_file(evaluator: Evaluator, truths: Annotations, path: str | Path) -> M
         if boxes_count and prediction.entities:
             with_boxes += 1
             _note_scale(matched, number, truth, prediction)
+        if has_floor and min([r.score or 0 for r in prediction.relations], default=0) < 0:
+            matched.negative.append(number)
     if missing := [truths.key(i) for i in range(len(truths)) if i not in line_of]:
         raise InputError(_missing(matched, missing, len(truths), number))
     if with_boxes and len(matched.normalised) == with_boxes:
@@ -64,8 +70,18 @@ def match_file(evaluator: Evaluator, truths: Annotations, path: str | Path) -> M
 def _finder(truths: Annotations) -> Callable[[str], int | None]:
     """Finds an image by its key or else its file name, which is all that `predict` knows."""
     by_key = {truths.key(i): i for i in range(len(truths))}
-    by_name = cache(lambda: {truth.file_name: i for i, truth in enumerate(_unmasked(truths))})
-    return lambda key: by_key[key] if key in by_key else by_name().get(key)
+
+    @cache
+    def by_name() -> dict[str, int]:
+        names = {_plain(name): i for i in range(len(truths)) if (name := truths.file_name(i))}
+        return names | {_plain(key): i for key, i in by_key.items()}
+
+    return lambda key: by_key[key] if key in by_key else by_name().get(_plain(key))
+
+
+def _plain(name: str) -> str:
+    """A file's name as any operating system would write it."""
+    return composed(name).replace("\\", "/")
 
 
 def _unmasked(truths: Annotations) -> Iterator[SceneGraph]:

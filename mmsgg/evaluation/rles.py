@@ -7,14 +7,7 @@ from pycocotools import mask as coco
 
 from mmsgg.errors import InputError
 from mmsgg.graph import Entity, Rle, SceneGraph
-from mmsgg.masks import fault, to_coco
-
-
-def mask_size(truth: SceneGraph) -> tuple[int, int] | None:
-    """The (height, width) that an image's masks must have, if its ground truth tells."""
-    if truth.height and truth.width:
-        return truth.height, truth.width
-    return next((e.mask.size for e in truth.entities if isinstance(e.mask, Rle)), None)
+from mmsgg.masks import fault, mask_size, to_coco
 
 
 def true_rles(truth: SceneGraph) -> list:
@@ -24,18 +17,18 @@ def true_rles(truth: SceneGraph) -> list:
 
 def predicted_rles(entities: Sequence[Entity], truth: SceneGraph, place: str = "entities") -> list:
     """Predicted masks in pycocotools' form, checked against the image's size."""
-    size = mask_size(truth)
-    for i, entity in enumerate(entities):
-        if entity.mask is not None and (cause := fault(entity.mask, *size or (None, None))):
-            raise InputError(f"{place}[{i}]: {cause}")
-    return _rles(entities, size, place)
+    return _rles(entities, mask_size(truth), place, check=True)
 
 
-def _rles(entities: Sequence[Entity], size: tuple[int, int] | None, place: str) -> list:
+def _rles(
+    entities: Sequence[Entity], size: tuple[int, int] | None, place: str, check: bool = False
+) -> list:
     rles = []
     for i, entity in enumerate(entities):
         if entity.mask is None:
             raise InputError(f"{place}[{i}] has no mask; psg, psg-strict and PQ compare masks")
+        if check and (cause := fault(entity.mask, *size or (None, None))):
+            raise InputError(f"{place}[{i}]: {cause}")
         if size is None and not isinstance(entity.mask, Rle):
             raise InputError(f"{place}[{i}]: polygons need the ground truth's width and height")
         rles.append(to_coco(entity.mask, *size or (0, 0)))

@@ -4,7 +4,8 @@ A reader is a module with:
 
 - `NAME`, and `MARKERS`: glob patterns, any of which marks a folder as its own;
 - `split_files(folder) -> {split: annotation file}`;
-- `load(folder, split) -> Split`.
+- `load(folder, split) -> Split`;
+- if it is a benchmark that leaves labels out, `FILTERS`, and any other `TRAINING_FILTERS`.
 """
 
 import codecs
@@ -21,9 +22,11 @@ from mmsgg.errors import InputError
 from mmsgg.graph import Box, Entity, Relation, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Finish, Pictures
 from mmsgg.graph.files import open_bytes
+from mmsgg.graph.records import composed
 
 SPLITS = ("train", "val", "test")
 MAX_FILE_BYTES = 2 * 1024**3
+RELATED_ONLY = {"drop_unrelated_images": True}
 
 T = TypeVar("T")
 
@@ -52,6 +55,14 @@ class Split:
     finish: Finish | None = None
     # The file's own class lists, where they may be narrower than the folder's vocabulary.
     declared: Vocabulary | None = None
+
+    def __post_init__(self) -> None:
+        self.vocabulary = _composed(self.vocabulary)
+        self.declared = self.declared and _composed(self.declared)
+
+
+def _composed(names: Vocabulary) -> Vocabulary:
+    return Vocabulary(*(tuple(map(composed, part)) for part in msgspec.structs.astuple(names)))
 
 
 def find(folder: Path, *patterns: str) -> Path | None:
@@ -107,9 +118,24 @@ def read_json(path: Path, shape: Any) -> Any:
         raise InputError(f"{path}: {error}") from error
 
 
+class _Key(str):
+    """A key that equals no other, so that a dict keeps repeated ones."""
+
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+
+def read_images_by_id(path: Path) -> dict[str, msgspec.Raw]:
+    """A JSON object of images. A parser would keep only the last of two with one id."""
+    images: dict[str, msgspec.Raw] = {}
+    for key, raw in read_json(path, dict[_Key, msgspec.Raw]).items():
+        if images.setdefault(str(key), raw) is not raw:
+            raise InputError(f"{path}: image {key!r}: the image id is repeated")
+    return images
+
+
 def decoder(shape: Any) -> Callable[[Any], Any]:
     """Decodes JSON as the given type; 2.0 and "2" pass for the number 2."""
-    return msgspec.json.Decoder(shape, strict=False).decode
+    return msgspec.json.Decoder(shape, strict=False, dec_hook=lambda kind, text: kind(text)).decode
 
 
 def parse_each(

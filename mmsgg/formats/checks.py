@@ -9,7 +9,8 @@ from mmsgg.errors import InputError, suggestion
 from mmsgg.formats.base import Problem, Split
 from mmsgg.graph import Annotations, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
-from mmsgg.masks import MAX_COORDINATE, fault
+from mmsgg.graph.records import composed
+from mmsgg.masks import MAX_COORDINATE, fault, mask_size
 
 _SHOWN = 5
 # Looking for a near name is slow, and a file with the wrong lists has a million unknown labels.
@@ -29,7 +30,7 @@ def _plain(name: str) -> str:
 
 
 def lookalikes(names: Iterable[str]) -> Iterator[str]:
-    """Reports names that differ only in case, spacing or the encoding of an accent."""
+    """Reports names that differ only in case, spacing or the width of letters."""
     first: dict[str, str] = {}
     for name in names:
         if (twin := first.setdefault(_plain(name), name)) != name:
@@ -50,6 +51,7 @@ class Checker:
         return f"the {kind} {name!r} is not in {self.list_name}{self.hints.get(name, '')}"
 
     def faults(self, graph: SceneGraph) -> Iterator[str]:
+        """Also respells, in place, a name that differs from a listed one only in its codes."""
         # This runs for every entity of a data set, so the sound case is one test on locals.
         classes, low, high = self.classes, -float(MAX_COORDINATE), float(MAX_COORDINATE)
         for i, entity in enumerate(graph.entities):
@@ -57,14 +59,18 @@ class Checker:
             if not (low < x1 <= x2 < high and low < y1 <= y2 < high):
                 yield f"entity {i}: the box {list(entity.bbox)} {_box_fault(entity.bbox)}"
             if entity.label not in classes:
-                yield f"entity {i}: {self._unknown('label', entity.label, classes)}"
+                entity.label = composed(entity.label)
+                if entity.label not in classes:
+                    yield f"entity {i}: {self._unknown('label', entity.label, classes)}"
         count, predicates = len(graph.entities), self.predicates
         for i, r in enumerate(graph.relations):
             if not (0 <= r.subject < count and 0 <= r.object < count):
                 end = f"object {r.object}" if 0 <= r.subject < count else f"subject {r.subject}"
                 yield f"relation {i}: {end} is out of range; its {count} entities count from 0"
             if r.predicate not in predicates:
-                yield f"relation {i}: {self._unknown('predicate', r.predicate, predicates)}"
+                r.predicate = composed(r.predicate)
+                if r.predicate not in predicates:
+                    yield f"relation {i}: {self._unknown('predicate', r.predicate, predicates)}"
 
 
 def _box_fault(box: tuple[float, ...]) -> str:
@@ -103,8 +109,9 @@ def sound_records(split: Split, problems: list[Problem]) -> Iterator[SceneGraph]
 
 def check_masks(graph: SceneGraph, masks: bool) -> SceneGraph:
     """Masks are checked when a record is asked for: it is slow, and box models need none."""
+    size = mask_size(graph) or (graph.height, graph.width)
     for i, entity in enumerate(graph.entities):
-        if entity.mask is not None and (cause := fault(entity.mask, graph.height, graph.width)):
+        if entity.mask is not None and (cause := fault(entity.mask, *size)):
             raise InputError(f"entity {i}: {cause}")
     return graph
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -10,6 +11,7 @@ from msgspec import Raw, Struct
 from mmsgg.errors import InputError
 from mmsgg.formats import base
 from mmsgg.graph import Box, Entity, Relation, Rle, SceneGraph
+from mmsgg.graph.records import composed
 
 Id = int | str
 
@@ -30,7 +32,7 @@ class Annotation(Struct, gc=False):
     id: Id
     bbox: Box
     category_id: int
-    iscrowd: bool = False
+    iscrowd: bool | float = False
     segmentation: Rle | list[list[float]] | None = None
 
 
@@ -47,15 +49,18 @@ class File(Categories):
     annotations: list[Raw]
 
 
-def names_by_id(categories: Iterable[Category]) -> dict[int, str]:
+def names_by_id(path: Path, categories: Iterable[Category]) -> dict[int, str]:
     """Names in the order of their ids. Id 0 is a background only if its name says so."""
     ordered = sorted(categories, key=lambda category: category.id)
+    for a, b in pairwise(ordered):
+        if a.id == b.id and a.name != b.name:
+            raise InputError(f"{path}: {a.name!r} and {b.name!r} both have the id {a.id}")
     return {c.id: c.name for c in ordered if c.id or c.name.strip("_").lower() != "background"}
 
 
 def joined(tables: Iterable[dict[int, str]]) -> tuple[str, ...]:
     """The names of several splits, each of which may number them in its own way."""
-    return tuple(dict.fromkeys(name for table in tables for name in table.values()))
+    return tuple(dict.fromkeys(composed(name) for table in tables for name in table.values()))
 
 
 def by_image(path: Path, rows: list[Raw]) -> dict[str, list[Raw]]:
@@ -76,13 +81,15 @@ def records(
     relations: Callable[[str, list[Annotation]], list[Relation]],
 ) -> Iterator[SceneGraph | base.Problem]:
     """Each image's record. `related` are the ids of the images that relations refer to."""
-    classes, rows = names_by_id(file.categories), by_image(path, file.annotations)
+    classes, rows = names_by_id(path, file.categories), by_image(path, file.annotations)
     decode = base.decoder(Annotation)
 
     def entity(a: Annotation) -> Entity:
         x, y, w, h = a.bbox
         label = base.look_up(classes, a.category_id, "category")
-        return Entity(label, (x, y, x + w, y + h), mask=a.segmentation or None, crowd=a.iscrowd)
+        return Entity(
+            label, (x, y, x + w, y + h), mask=a.segmentation or None, crowd=bool(a.iscrowd)
+        )
 
     def parse(image: Image) -> SceneGraph:
         annotations = [decode(row) for row in rows.get(str(image.id), ())]

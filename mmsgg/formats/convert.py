@@ -1,9 +1,11 @@
 """Writes any data set in our own format."""
 
 import filecmp
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from hashlib import blake2b
 from pathlib import Path, PurePosixPath
 
 from mmsgg.errors import InputError
@@ -16,12 +18,13 @@ def _place(picture: Path, name: str, images: Path, link: bool) -> str:
     wanted = PurePosixPath(name)
     if Path(name).is_absolute() or ".." in wanted.parts:
         wanted = PurePosixPath(wanted.name)
-    place, copies = wanted, 1
+    place, mark = wanted, os.fsencode(picture.resolve())
     while (target := images / place).exists():
         if target.samefile(picture) or filecmp.cmp(target, picture, shallow=False):
             return str(place)
-        copies += 1
-        place = wanted.with_stem(f"{wanted.stem}-{copies}")
+        # Not a counter: with a 0001.jpg from every video, each would be compared with all before.
+        mark = blake2b(mark, digest_size=4).digest()
+        place = wanted.with_stem(f"{wanted.stem}-{mark.hex()}")
     if link:
         target.parent.mkdir(parents=True, exist_ok=True)
         target.symlink_to(picture.resolve())

@@ -13,6 +13,7 @@ from msgspec import Raw, Struct
 from mmsgg.formats import base
 from mmsgg.graph import Entity, Relation, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
+from mmsgg.graph.records import composed
 
 NAME = "GQA"
 _FILES = {
@@ -22,6 +23,12 @@ _FILES = {
 MARKERS = tuple(name for names in _FILES.values() for name in names)
 _SGTR_SOURCES = {"train": "train", "val": "train", "test": "val"}
 _SGTR_VAL_SHARE = 0.08
+FILTERS = {
+    "drop_empty_boxes": True,
+    "drop_negative_boxes": True,
+    "drop_predicates": ["to the left of", "to the right of"],
+    **base.RELATED_ONLY,
+}
 
 
 class _Edge(Struct, gc=False):
@@ -73,7 +80,9 @@ def _vocabulary(files: dict[Path, dict[str, Raw]]) -> Vocabulary:
             objects = _decode(raw).objects.values()
             classes.update([thing.name for thing in objects])
             predicates.update([edge.name for thing in objects for edge in thing.relations])
-    return Vocabulary(tuple(sorted(classes)), tuple(sorted(predicates)))
+    return Vocabulary(
+        *(tuple(sorted(set(map(composed, names)))) for names in (classes, predicates))
+    )
 
 
 def _graph(image_id: str, image: _Image) -> SceneGraph:
@@ -98,7 +107,7 @@ def _graph(image_id: str, image: _Image) -> SceneGraph:
 
 def load(folder: Path, split: str) -> base.Split:
     paths = split_files(folder)
-    files = {path: base.read_json(path, dict[str, Raw]) for path in set(paths.values())}
+    files = {path: base.read_images_by_id(path) for path in set(paths.values())}
     path, images = paths[split], files[paths[split]]
     ids = _listed_ids(path, split, len(images)) if _has_id_lists(path) else list(images)
     records = base.parse_each(

@@ -15,6 +15,7 @@ _FILES = {
     split: (f"annotations/vrd-{split}-anno.json", f"vrd-{split}-anno.json") for split in base.SPLITS
 }
 MARKERS = tuple(name for names in _FILES.values() for name in names)
+FILTERS = base.RELATED_ONLY
 
 
 class _Categories(Struct):

@@ -15,6 +15,7 @@ from mmsgg.graph.annotations import Pictures
 
 NAME = "Open Images (CSV)"
 MARKERS = ("*vrd.csv",)
+FILTERS = base.RELATED_ONLY
 _OFFICIAL = {"train": "train", "val": "validation", "test": "test"}
 _END = ("LabelName", "XMin", "YMin", "XMax", "YMax")
 _COLUMNS = ("ImageID", "RelationshipLabel", *(f"{name}{end}" for end in "12" for name in _END))

@@ -11,10 +11,13 @@ from mmsgg.formats.base import SPLITS, Split, decoder, existing, parse_each, raw
 from mmsgg.formats.checks import check_class_lists, lookalikes
 from mmsgg.graph import SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
+from mmsgg.graph.records import composed
 
 NAME = "mmsgg"
 _FILES = {split: (f"{split}.json", f"{split}.json.gz") for split in SPLITS}
 MARKERS = tuple(name for names in _FILES.values() for name in names)
+# Passing these over would validate on a part of the training images instead.
+_OTHER_VAL = ("valid.json", "valid.json.gz", "validation.json", "validation.json.gz")
 
 
 class _Lists(Struct, kw_only=True):
@@ -41,7 +44,7 @@ def split_files(folder: Path) -> dict[str, Path]:
     for plain, zipped in _FILES.values():
         if (folder / plain).exists() and (folder / zipped).exists():
             raise InputError(f"{folder}: it has both {plain} and {zipped}; keep one of them")
-    return existing(folder, _FILES)
+    return existing(folder, _FILES | {"val": _FILES["val"] + _OTHER_VAL})
 
 
 def _names_in_use(images: list[Raw], labels: set, predicates: set) -> None:
@@ -55,7 +58,7 @@ def _names_in_use(images: list[Raw], labels: set, predicates: set) -> None:
 
 
 def _inferred(path: Path, names: set[str], field: str) -> tuple[str, ...]:
-    ordered = tuple(sorted(filter(None, names)))
+    ordered = tuple(sorted({composed(name) for name in names if name}))
     if cause := next(lookalikes(ordered), None):
         raise InputError(
             f"{path}: {cause}; spell them alike in every split, or list both in {field}"
@@ -67,7 +70,7 @@ def _vocabulary(paths: list[Path], path: Path, file: _File) -> Vocabulary:
     """The lists of all the files, joined in order; for a list that none has, the names in use."""
     lists = [file if other == path else read_json(other, _Lists) for other in paths]
     entities, predicates, stuff = (
-        tuple(dict.fromkeys(name for each in lists for name in getattr(each, field)))
+        tuple(dict.fromkeys(composed(name) for each in lists for name in getattr(each, field)))
         for field in _Lists.__struct_fields__
     )
     if not entities or not predicates:
@@ -79,9 +82,21 @@ def _vocabulary(paths: list[Path], path: Path, file: _File) -> Vocabulary:
     return Vocabulary(entities, predicates, stuff)
 
 
+def _read_file(path: Path) -> _File:
+    try:
+        return read_json(path, _File)
+    except InputError as error:
+        if not str(error).endswith(("required field `images`", "Expected `object`, got `array`")):
+            raise
+        raise InputError(
+            f"{error}; an annotation file is one object with a list of images. For another "
+            "format, name the data set's folder"
+        ) from None
+
+
 def load_file(path: Path, siblings: list[Path] | None = None) -> Split:
     """One file. `siblings` are all the files that share its vocabulary, itself included."""
-    file = read_json(path, _File)
+    file = _read_file(path)
     vocabulary = _vocabulary(siblings or [path], path, file)
     declared = Vocabulary(
         file.entity_classes or vocabulary.entities, file.predicate_classes or vocabulary.predicates

@@ -15,12 +15,13 @@ from mmsgg.masks import encode
 
 NAME = "PSG"
 MARKERS = ("psg.json", "psg/psg.json")
+FILTERS = base.RELATED_ONLY
 
 
 class _Segment(Struct, gc=False):
     id: int
     category_id: int
-    iscrowd: bool = False
+    iscrowd: bool | float = False
 
 
 class _Box(Struct, gc=False):
@@ -102,7 +103,7 @@ def load(folder: Path, split: str) -> base.Split:
                 base.name_at(classes, segment.category_id, "class"),
                 box.bbox,
                 mask=Rle((image.height, image.width), f"{segment.id} {png}"),
-                crowd=segment.iscrowd,
+                crowd=bool(segment.iscrowd),
             )
             for segment, box in zip(image.segments_info, image.annotations, strict=True)
         ]

@@ -11,6 +11,7 @@ from mmsgg.graph.annotations import Pictures
 
 NAME = "RelTR"
 MARKERS = ("rel.json",)
+FILTERS = base.RELATED_ONLY
 
 
 def split_files(folder: Path) -> dict[str, Path]:
@@ -26,16 +27,22 @@ def load(folder: Path, split: str) -> base.Split:
         triplets = base.decoder(dict[str, Raw])(parts[split])
     except (KeyError, ValueError) as error:
         raise InputError(f"{shared}: it needs 'rel_categories' and {split!r} ({error})") from error
-    predicates = coco.names_by_id(coco.Category(i, name) for i, name in enumerate(names))
+    predicates = coco.names_by_id(shared, (coco.Category(i, name) for i, name in enumerate(names)))
     decode = base.decoder(list[tuple[int, int, int]])
 
     def relations(key: str, annotations: list[coco.Annotation]) -> list[Relation]:
         # The ends are positions among all of the image's annotations, crowds included.
-        rows = decode(triplets.get(key, b"[]"))
+        try:
+            rows = decode(triplets.get(key, b"[]"))
+        except ValueError as error:
+            raise InputError(f"its triplets in {shared.name}: {error}") from error
         return [Relation(s, o, base.look_up(predicates, p, "predicate")) for s, o, p in rows]
 
-    lists = [base.read_json(path, coco.Categories).categories for path in files.values()]
-    vocabulary = Vocabulary(coco.joined(map(coco.names_by_id, lists)), tuple(predicates.values()))
+    tables = [
+        coco.names_by_id(file, base.read_json(file, coco.Categories).categories)
+        for file in files.values()
+    ]
+    vocabulary = Vocabulary(coco.joined(tables), tuple(predicates.values()))
     path = files[split]
     records = coco.records(path, base.read_json(path, coco.File), triplets, relations)
     return base.Split(path, vocabulary, records, Pictures(folder / "images"))

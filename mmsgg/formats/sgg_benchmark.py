@@ -15,16 +15,18 @@ _FILES = {
     split: [f"{name}/_annotations.coco.json" for name in names] for split, names in _FOLDERS.items()
 }
 MARKERS = tuple(name for names in _FILES.values() for name in names)
+FILTERS = base.RELATED_ONLY
 
 
 class _Lists(coco.Categories):
     rel_categories: list[coco.Category | str]
 
-    def predicates(self) -> dict[int, str]:
-        return coco.names_by_id(
+    def predicates(self, path: Path) -> dict[int, str]:
+        numbered = (
             coco.Category(number, entry) if isinstance(entry, str) else entry
             for number, entry in enumerate(self.rel_categories, 1)
         )
+        return coco.names_by_id(path, numbered)
 
 
 class _File(coco.File):
@@ -43,8 +45,9 @@ def split_files(folder: Path) -> dict[str, Path]:
 
 def load(folder: Path, split: str) -> base.Split:
     files = split_files(folder)
-    lists = {name: base.read_json(path, _Lists) for name, path in files.items()}
-    path, predicates = files[split], lists[split].predicates()
+    lists = {path: base.read_json(path, _Lists) for path in files.values()}
+    path = files[split]
+    predicates = lists[path].predicates(path)
     file = base.read_json(path, _File)
     rows, decode = coco.by_image(path, file.rel_annotations), base.decoder(_Relation)
 
@@ -62,8 +65,8 @@ def load(folder: Path, split: str) -> base.Split:
         ]
 
     vocabulary = Vocabulary(
-        coco.joined(coco.names_by_id(each.categories) for each in lists.values()),
-        coco.joined(each.predicates() for each in lists.values()),
+        coco.joined(coco.names_by_id(where, each.categories) for where, each in lists.items()),
+        coco.joined(each.predicates(where) for where, each in lists.items()),
     )
     records = coco.records(path, file, rows, relations)
     return base.Split(path, vocabulary, records, Pictures(path.parent))

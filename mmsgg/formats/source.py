@@ -74,6 +74,7 @@ class Source:
         if not self.files:
             raise InputError(f"{path}: no file of this {self.reader.NAME} data set names a split")
         self.lacks_held_out = self.path.is_dir() and list(self.files) == ["train"]
+        self.splits = ["train", "val"] if self.lacks_held_out else list(self.files)
 
     def choose(self, split: str | None) -> str:
         """The stored split that a request means."""
@@ -88,6 +89,13 @@ class Source:
     def chosen(self, split: str | None) -> list[str]:
         """The same, where no request means every split."""
         return list(self.files) if split is None else [self.choose(split)]
+
+    def benchmark_filters(self, split: str | None) -> Filters:
+        """What this format's benchmark, and so its shipped config, leaves out of a split."""
+        options = getattr(self.reader, "FILTERS", {})
+        if split == "train":
+            options = getattr(self.reader, "TRAINING_FILTERS", options)
+        return Filters.of(options)
 
     def load(self, split: str) -> Split:
         """A stored split, unchecked."""
@@ -138,8 +146,7 @@ def _held_out(path: Path, keys: list[str], share: float) -> set[str]:
 
 def splits(path: str | Path) -> list[str]:
     """The splits that `read` can give. A folder with training labels alone also has "val"."""
-    source = Source(path)
-    return ["train", "val"] if source.lacks_held_out else list(source.files)
+    return Source(path).splits
 
 
 def read(

@@ -16,6 +16,8 @@ NAME = "VG150"
 _ARRAYS = ("VG-SGG.h5", "VG-SGG-with-attri.h5")
 _DICTS = ("VG-SGG-dicts.json", "VG-SGG-dicts-with-attri.json")
 MARKERS = _ARRAYS + _DICTS
+FILTERS = base.RELATED_ONLY
+TRAINING_FILTERS = {"drop_empty_boxes": True, **FILTERS}
 
 CORRUPT_IDS = frozenset({1592, 1722, 4616, 4617})
 VAL_IMAGES = 5000

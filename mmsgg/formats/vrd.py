@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from mmsgg.formats import base
 from mmsgg.graph import Box, Relation, SceneGraph, Vocabulary
@@ -37,7 +37,7 @@ def load(folder: Path, split: str) -> base.Split:
         base.read_json(base.require(path.parent, name), tuple[str, ...])
         for name in ("objects.json", "predicates.json")
     )
-    images = base.read_json(path, dict[str, Raw])
+    images = base.read_images_by_id(path)
     decode = base.decoder(list[_Triplet])
 
     def parse(name: str) -> SceneGraph:

@@ -51,9 +51,16 @@ def _decode(line: bytes) -> SceneGraph:
 
 def _cause(line: bytes, message: str) -> str:
     """The decoder's message, with the likely reason before it."""
+    if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "the file is UTF-16; save it as UTF-8"
+    if line.startswith(b"\x1f\x8b"):
+        return "the file is gzipped, so its name must end in .gz"
+    if re.search(r"Expected `str`, got `\w+` - at .*\.(label|predicate)`", message):
+        return f"labels and predicates are names, not numbers ({message})"
     if found := re.search(rb'"(score|bbox)"\s*:\s*(?:\[[^]"]{0,200}?)?(NaN|-?Infinity)', line):
         return f"non-finite {found[1].decode()} {found[2].decode()} at byte {found.start(2)}"
-    if line.lstrip().startswith(b"[") or line.strip() == b"{" or b'"images"' in line:
+    whole_file = line.lstrip().startswith(b"[") or line.strip() == b"{" or b'"images"' in line
+    if whole_file or "trailing characters" in message:
         return f"predictions are JSON Lines, one image's record on each line ({message})"
     if "truncated" in message or not (line.endswith(b"\n") or "`" in message):
         return f"the line is cut off or damaged ({message})"

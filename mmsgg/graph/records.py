@@ -4,9 +4,16 @@ Records hold no cycles, so they opt out of garbage collection, which would other
 of the time of reading a large file.
 """
 
+import unicodedata
+
 from msgspec import Struct
 
 Box = tuple[float, float, float, float]
+
+
+def composed(name: str) -> str:
+    """A name in Unicode's form NFC. An "é" may be stored as one code or as two, and is one name."""
+    return unicodedata.normalize("NFC", name)
 
 
 class Rle(Struct, gc=False):

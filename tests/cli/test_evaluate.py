@@ -1,3 +1,5 @@
+import gzip
+import io
 import json
 import re
 import subprocess
@@ -6,7 +8,10 @@ import sys
 import msgspec
 import pytest
 
+from mmsgg import formats
 from mmsgg.cli import main
+from mmsgg.graph.predictions import write_predictions
+from tests import native_layouts as layouts
 from tests.evaluation.scenes import CASES, CAT, DOG, graph
 
 
@@ -71,6 +76,8 @@ def evaluate(tmp_path, capsys, monkeypatch):
         (line("b")[:-40], "line 2: .*cut off"),
         (line("b", "[24, 24]", "[12, 48]"), r"line 2 .*size is \[12, 48\].*\[24, 24\]"),
         (line(None), "line 2: .*neither image_id nor file_name"),
+        (line("b", '"dog"', "3"), "line 2: labels and predicates are names"),
+        (line("b").strip() + line("b"), "line 2: predictions are JSON Lines"),
         ("[" + line("b"), "line 2: predictions are JSON Lines"),
     ],
     ids=lambda value: "" if "{" in value else value,
@@ -133,3 +140,52 @@ def test_torch_is_never_imported(evaluate):
         "sys.exit(main(['evaluate', 'val.json', 'p.jsonl']) or 'torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("{}".encode("utf-16"), "UTF-16"), (gzip.compress(b"{}"), "gzipped")],
+    ids=["utf-16", "gzip"],
+)
+def test_a_file_that_is_not_utf_8_text_is_told_so(evaluate, tmp_path, capsys, content, message):
+    (tmp_path / "p.jsonl").write_bytes(content)
+    assert main(["evaluate", "val.json", "p.jsonl"]) == 1
+    assert f"p.jsonl, line 1: the file is {message}" in capsys.readouterr().err
+
+
+def test_swapped_files_get_a_message_that_says_what_ground_truth_is(evaluate):
+    assert "an annotation file is one object" in evaluate(line("a"), truth="p.jsonl")[2]
+
+
+def test_logits_are_pointed_out_where_the_protocol_drops_them(evaluate):
+    lines = line("a") + line("b", "0.5", "-2.5")
+    assert "line 2: oiv6 leaves out negative scores" in evaluate(lines, "--protocol", "oiv6")[2]
+    assert evaluate(lines)[2] == ""
+
+
+def test_names_from_another_system_match_and_print_on_any_terminal(evaluate, tmp_path, monkeypatch):
+    def text(folder, name):
+        return line(None, '"on"', json.dumps(name), file_name=f"{folder}{name}.jpg")
+
+    truth, lines = text("x/", "pr\u00e8s"), text("x\\", "pre\u0300s")
+    (tmp_path / "val.json").write_text(f'{{"images": [{truth}]}}')
+    (tmp_path / "unseen.json").write_text(json.dumps([["cat", "pre\u0300s", "dog"]]))
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert evaluate(lines, "--per-predicate", "--unseen", "unseen.json")[0] == 0
+    assert re.search(rb"zR +100.00.*\npr\\xe8s +1 +100.00", sys.stdout.buffer.getvalue(), re.DOTALL)
+
+
+def test_a_benchmark_is_scored_on_the_labels_that_its_config_keeps(tmp_path, capsys):
+    truths = formats.read(layouts.write_gqa(tmp_path), "test")
+    graphs = list(truths)
+    for guess in graphs:
+        guess.relations = [r for r in guess.relations if not r.predicate.startswith("to the")]
+        for relation in guess.relations:
+            relation.score = 1.0
+    write_predictions(tmp_path / "p.jsonl", graphs)
+    words = ["evaluate", str(tmp_path), str(tmp_path / "p.jsonl"), "--json"]
+    for options, recall in ([], 100), (["--as-stored"], 50):
+        assert main(words + options) == 0
+        out, errors = capsys.readouterr()
+        assert json.loads(out)["R@20"] == recall
+        assert ("left out 4 relations" in errors) == (not options)

@@ -19,6 +19,8 @@ from mmsgg.datasets import (
     samplers,
 )
 from mmsgg.errors import InputError
+from mmsgg.formats import Filters
+from mmsgg.formats.source import Source
 from mmsgg.graph import Relation, write_annotations
 from mmsgg.registry import DATASETS
 from tests import native_layouts as layouts
@@ -182,6 +184,10 @@ def test_each_base_config_loads_its_native_layout(name, relations, tmp_path):
         for loader in (config.train_dataloader, config.test_dataloader)
     )
     assert train.predicate_counts().sum() == 6 * relations
+    # `mmsgg evaluate` must score the labels that `mmsgg test` scores.
+    for split in ("train", "test"):
+        ours = Source(tmp_path).benchmark_filters(split)
+        assert Filters.of(config[f"{split}_dataloader"].dataset.filters) == ours
     for draw in SeededSampler(train, seed=0):
         sample = train[draw]["data_samples"]
         assert 480 <= min(sample.img_shape) <= 800

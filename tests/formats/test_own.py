@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
+from pycocotools import mask as coco
 
 from mmsgg import formats, masks
 from mmsgg.errors import InputError
@@ -33,6 +34,7 @@ LISTS = {"entity_classes": ["person", "cheval é马"], "predicate_classes": ["ri
     [
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
+        lambda text: text.replace("é", "e\u0301").encode(),
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace("x/a", "x\\\\a").encode(),
         lambda text: text.replace('"label"', '"note": NaN, "label"').encode(),
@@ -172,3 +174,42 @@ def test_a_sound_rle_passes_and_one_of_another_size_does_not(pixels, zoom):
     assert masks.fault(rle, *rle.size) is None
     assert masks.fault(Rle((rle.size[0] + 1, rle.size[1]), rle.counts), None, None)
     assert masks.fault(rle, rle.size[0] + 1, rle.size[1])
+
+
+@pytest.mark.parametrize("lists", [{}, LISTS])
+def test_an_accent_stored_in_two_ways_is_one_class(lists, tmp_path):
+    text = json.dumps({**lists, "images": [image("a"), image("b")]}, ensure_ascii=False)
+    (tmp_path / "train.json").write_bytes(text.replace("é", "e\u0301", 1).encode())
+    (tmp_path / "val.json").write_bytes(text.replace("é", "e\u0301").encode())
+    for split in ("train", "val"):
+        read = formats.read(tmp_path, split)
+        assert sorted(read.vocabulary.entities) == ["cheval é马", "person"]
+        assert read.entity_counts().tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("name", ["valid.json", "validation.json"])
+def test_validation_labels_under_a_longer_name_are_used(name, tmp_path):
+    dump(tmp_path / "train.json", {"images": [image("a"), image("b")]})
+    dump(tmp_path / name, {"images": [image("c")]})
+    assert [g.key for s in ("train", "val") for g in formats.read(tmp_path, s)] == ["a", "b", "c"]
+
+
+def test_the_masks_of_an_image_with_no_stated_size_must_agree(tmp_path):
+    bad = image()
+    for entity, size in zip(bad["entities"], ([2, 3], [3, 2]), strict=True):
+        entity["mask"] = {"size": size, "counts": [1, 5]}
+    dump(tmp_path / "x.json", {"images": [bad]})
+    with pytest.raises(InputError, match=r"entity 1: the mask's size is \[3, 2\]"):
+        formats.read(tmp_path / "x.json")[0]
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(st.lists(st.integers(0, 2), max_size=8).filter(sum), st.booleans())
+def test_empty_runs_do_not_change_a_mask(runs, compressed):
+    pixels = np.repeat(np.arange(len(runs)) % 2 == 1, runs)[None]
+    mask = Rle(pixels.shape, runs)
+    if compressed:
+        packed = coco.frPyObjects({"size": pixels.shape, "counts": runs}, *pixels.shape)
+        mask.counts = packed["counts"].decode()
+    counts = masks.to_coco(mask, *pixels.shape)["counts"]
+    assert masks.encode(pixels).counts == (counts if isinstance(counts, str) else counts.decode())

@@ -1,6 +1,8 @@
+import filecmp
 import json
 import pickle
 from functools import partial
+from unittest.mock import Mock
 
 import h5py
 import numpy as np
@@ -207,3 +209,40 @@ def test_psg_reads_real_panoptic_pngs(real_data, tmp_path):
         entities = formats.read(tmp_path)[0].entities
         areas = [masks.decode(entity.mask, height, width).sum() for entity in entities]
         assert areas == [segment["area"] for segment in segments]
+
+
+def test_two_categories_with_one_id_are_refused(tmp_path):
+    layouts.write_reltr(tmp_path)
+    edit(tmp_path / "test.json", lambda file: file["categories"].append({"id": 1, "name": "elk"}))
+    with pytest.raises(InputError, match=r"test\.json: 'cup' and 'elk' both have the id 1"):
+        formats.read(tmp_path, "test")
+
+
+def test_reltr_takes_a_flag_written_as_a_float_and_blames_rel_json_for_its_rows(tmp_path):
+    layouts.write_reltr(tmp_path)
+    edit(tmp_path / "test.json", lambda file: file["annotations"][0].update(iscrowd=1.0))
+    assert formats.read(tmp_path, "test")[0].entities[0].crowd is True
+    edit(tmp_path / "rel.json", lambda file: file["test"]["8"][0].pop())
+    with pytest.raises(InputError, match=r"image '8': its triplets in rel\.json"):
+        formats.read(tmp_path, "test")
+
+
+def test_converting_pictures_of_one_name_does_not_compare_all_pairs(tmp_path, monkeypatch):
+    images = []
+    for video in range(20):
+        layouts.dump(picture := tmp_path / str(video) / "0001.jpg", video)
+        images.append({"file_name": str(picture), "entities": [], "relations": []})
+    layouts.dump(tmp_path / "x.json", {"images": images})
+    monkeypatch.setattr(filecmp, "cmp", compare := Mock(wraps=filecmp.cmp))
+    convert({"test": formats.read(tmp_path / "x.json")}, tmp_path / "out")
+    after = formats.read(tmp_path / "out")
+    assert [int(after.picture_path(i).read_text()) for i in range(20)] == list(range(20))
+    assert compare.call_count < 20
+
+
+@pytest.mark.parametrize("layout", ["vrd", "gqa"])
+def test_a_repeated_key_is_a_repeated_image(layout, tmp_path):
+    file = Source(WRITERS[layout](tmp_path)).files["test"]
+    file.write_text(file.read_text().replace('"9.jpg":', '"8.jpg":').replace('"9":', '"8":'))
+    with pytest.raises(InputError, match=r"image '8(.jpg)?': the image id is repeated"):
+        formats.read(tmp_path, "test")
