@@ -24,7 +24,6 @@ model = dict(
         neck=dict(
             type="UnifiedAssembler", temperature=dict(initial=0.05, rate=10.0), centre_boxes=True
         ),
-        link_power=1.0,
         assigner=dict(
             type="TripletAssigner",
             top_k=0,

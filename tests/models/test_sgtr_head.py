@@ -112,17 +112,15 @@ def test_attention_maps_come_on_request(head, keys):
 
 
 def test_candidates_pair_links_by_rank():
-    model = model_of(link_power=0.5).eval()
+    model = model_of().eval()
     head, output = model.relation_head, run(model, scenes())
     links = head.neck(output.nodes, output.entities).sum(0)[-1]
     for image, candidates in enumerate(head.candidates(output)):
         for row, pair in enumerate(candidates.pairs.tolist()):
             node, rank = divmod(row, 3)
-            values, order = links[image, :, node].sort(descending=True)
+            order = links[image, :, node].argsort(descending=True)
             assert pair == order[:, rank].tolist()
             assert torch.equal(candidates.logits[row], output.nodes.logits[-1, image, node])
-            weight = (values[:, rank] - values[:, 0]).sum().exp().sqrt()
-            torch.testing.assert_close(candidates.weights[row], weight)
 
 
 def test_without_assembling_the_indicators_are_the_entities():

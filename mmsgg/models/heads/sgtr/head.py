@@ -49,8 +49,6 @@ class SGTRHead(RelationHead):
             for the class layer, or 4 for the box layers too.
         auxiliary_weight: of the losses of all decoder layers but the last.
         top_k: triplets for each node, in prediction.
-        link_power: a node's later triplets are scored down by their link scores over those of
-            its first, to this power. In the paper it is 0: all count alike.
     """
 
     def __init__(
@@ -74,7 +72,6 @@ class SGTRHead(RelationHead):
         centre_weight: float = 1.0,
         auxiliary_weight: float = 0.5,
         top_k: int = 3,
-        link_power: float = 0.0,
     ) -> None:
         super().__init__(embed_dims, num_classes, num_predicates)
         if min(num_queries, num_decoder_layers, top_k) < 1:
@@ -101,7 +98,7 @@ class SGTRHead(RelationHead):
         self.centres = MLP(embed_dims, embed_dims, 4, num_layers=3)
         self.neck = build(neck, num_classes=num_classes)
         self.assigner = TASK_UTILS.build(assigner)
-        self.copied_layers, self.top_k, self.link_power = copied_layers, top_k, link_power
+        self.copied_layers, self.top_k = copied_layers, top_k
         self.centre_weight, self.auxiliary_weight = centre_weight, auxiliary_weight
         self._check_parts()
 
@@ -195,12 +192,10 @@ class SGTRHead(RelationHead):
         return self.neck.entities(output.nodes, queries)
 
     def candidates(self, output: SGTROutput) -> list[Candidates]:
-        """Node q's k-th triplet is row q * K + k."""
+        """Node q's k-th triplet is row q * K + k. As in the paper, link scores only pick."""
         nodes = output.nodes.last()
-        assembled = self.neck.assemble(nodes, output.entities, self.top_k)
-        links = assembled.links[0].sum(1)  # [B, Q, K]
-        weights = (self.link_power * (links - links[..., :1])).exp().flatten(1)
-        pairs = assembled.picks[0].flatten(2).mT
+        picks = self.neck.assemble(nodes, output.entities, self.top_k).picks[0]
         logits = self.loss_predicate.log_odds(nodes.logits[0])
-        logits = logits[:, :, None].expand(-1, -1, links.shape[-1], -1).flatten(1, 2)
+        logits = logits[:, :, None].expand(-1, -1, picks.shape[-1], -1).flatten(1, 2)
+        pairs, weights = picks.flatten(2).mT, torch.ones_like(logits[..., 0])
         return [Candidates(*each) for each in zip(pairs, logits, weights, strict=True)]
