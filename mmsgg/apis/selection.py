@@ -21,6 +21,7 @@ MAX_TOP_K = 10_000
 SHORT_GRAPH = 12
 # Of the picture's best score. Models' scores differ too much for one fixed threshold.
 SHARE_OF_BEST = 1 / 3
+SHARE_OF_BEST_ENTITY = 1 / 5
 MERGE_IOU = 0.5
 
 
@@ -71,6 +72,7 @@ class SelectingDecoder:
 
     def __init__(self, decoder: GraphDecoder, selection: Selection, vocabulary: Vocabulary) -> None:
         self.selection = selection
+        self.short = selection.top_k is None and selection.threshold is None
         self.tidy = selection.top_k is None if selection.tidy is None else selection.tidy
         self.classes = _chosen(selection.classes, vocabulary.entities, "class")
         self.predicates = _chosen(selection.predicates, vocabulary.predicates, "predicate")
@@ -86,6 +88,8 @@ class SelectingDecoder:
         wanted = self.classes.to(device)[entities.labels]
         if "bboxes" not in entities:  # Not given, so a mask may be empty, and be dropped later.
             wanted &= overlaps.diagonal() > 0
+            if self.short:  # Or a picture of unknown things fills up with the detector's noise.
+                wanted &= entities.scores >= SHARE_OF_BEST_ENTITY * (entities.scores * wanted).max()
         allowed = wanted[candidates.pairs].all(1, keepdim=True) & self.predicates.to(device)
         narrowed = replace(candidates, logits=candidates.logits.masked_fill(~allowed, -torch.inf))
         relations = self.decoder(narrowed, entities, overlaps, counts)
@@ -99,7 +103,7 @@ class SelectingDecoder:
     def _count(self, scores: Tensor) -> int:
         """How many of the falling `scores` to keep."""
         top_k, threshold = self.selection.top_k, self.selection.threshold
-        if top_k is None and threshold is None and len(scores):
+        if self.short and len(scores):
             top_k, threshold = SHORT_GRAPH, SHARE_OF_BEST * float(scores[0])
         return int((scores[: top_k and int(top_k)] >= (threshold or 0)).sum())
 

@@ -12,12 +12,12 @@ from mmsgg.models.structures import Candidates
 VOCABULARY = Vocabulary(("man", "horse"), ("ride", "near"))
 
 
-def select(scores, labels, overlaps, scale=1.0, **options):
+def select(scores, labels, overlaps, scale=1.0, weakest=0.9, **options):
     """The (subject, object, predicate) chosen from `scores` [N, N, P]. Entity 0 is the best."""
     count = len(labels)
     pairs = torch.cartesian_prod(torch.arange(count), torch.arange(count))
     candidates = Candidates(pairs, scores.flatten(0, 1).logit(), torch.full((count**2,), scale))
-    entities = InstanceData(labels=torch.tensor(labels), scores=torch.linspace(1, 0.9, count))
+    entities = InstanceData(labels=torch.tensor(labels), scores=torch.linspace(1, weakest, count))
     decoder = SelectingDecoder(GraphDecoder(rescoring=False), Selection(**options), VOCABULARY)
     chosen = decoder(candidates, entities, overlaps, torch.ones(2))
     return torch.column_stack([chosen.pairs, chosen.labels]).tolist()
@@ -40,6 +40,11 @@ def test_duplicates_merge_and_their_relations_move(rider):
 
 def test_top_k_alone_changes_nothing(rider):
     assert select(*rider, top_k=3) == [[0, 1, 1], [1, 2, 0], [0, 2, 1]]
+
+
+def test_a_far_weaker_entity_is_left_out_of_the_default_graph_alone(rider):
+    assert select(*rider, weakest=0.1) == []
+    assert select(*rider, weakest=0.1, threshold=0.5) == [[0, 2, 0]]
 
 
 def test_an_empty_mask_takes_no_place_in_the_list(rider):
