@@ -1,9 +1,10 @@
 """Exporting a model to ONNX, and checking the file against PyTorch."""
 
+import io
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,7 @@ def _quiet() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(before)
@@ -77,7 +78,10 @@ def _traced(model: SceneGraphModel, path: Path) -> Any:
     except Exception as error:  # Tracing runs the model's own code, which may raise anything.
         kind = f"{type(model.relation_head).__name__} on {type(model.detector).__name__}"
         cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"{path}: {kind} cannot be exported: {cause}") from error
+        raise InputError(
+            f"{path}: {kind} cannot be exported, as models on DETR, DN-DETR and Mask2Former can. "
+            f"Tracing stopped with: {cause}"
+        ) from error
     return converted.model_proto
 
 

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from mmsgg.evaluation.matching import Scene
 
 MATRIX_SIZE, LISTED = 20, 12
@@ -18,7 +20,7 @@ def predicate_pairs(scene: Scene) -> Iterator[tuple[int, int]]:
     truth, joined = scene.truth, scene.pair_hits(scene.unconstrained())
     pairs, predicates = truth.pairs().tolist(), truth.predicates.tolist()
     labelled = set(zip(pairs, predicates, strict=True))
-    for g in joined.any(axis=1).nonzero()[0].tolist():
+    for g in np.flatnonzero(joined.any(axis=1)).tolist():
         best = int(scene.prediction.predicates[joined[g].argmax()])
         if best == predicates[g] or (pairs[g], best) not in labelled:
             yield predicates[g], best
