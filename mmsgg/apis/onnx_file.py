@@ -26,7 +26,7 @@ def require(*modules: str) -> None:
             import_module(module)
         except ImportError as error:
             raise InputError(
-                f"ONNX needs the package {module}; install it with: pip install 'mmsgg[onnx]'"
+                f"ONNX needs {module}; run: pip install onnx onnxruntime onnxscript"
             ) from error
 
 

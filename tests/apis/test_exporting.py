@@ -89,7 +89,7 @@ def test_mistakes_get_one_message(files, tmp_path, monkeypatch, capsys):
     assert "ends in .onnx" in capsys.readouterr().err
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert main(["export", str(files[0]), "--out", str(tmp_path / "m.onnx")]) == 1
-    assert capsys.readouterr().err.endswith("pip install 'mmsgg[onnx]'\n")
+    assert capsys.readouterr().err.endswith("pip install onnx onnxruntime onnxscript\n")
 
 
 @pytest.mark.slow
