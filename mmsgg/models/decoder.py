@@ -21,6 +21,8 @@ class GraphDecoder:
 
     Args:
         rescoring: multiply each triplet's score by its two entities' scores.
+        entity_power: raise those to this power first. A dense head has learnt to score pairs of
+            doubtful entities low, so the paper's 1 counts that doubt twice.
         logit_adjust_tau: subtract this times the log of each predicate's share of the training
             triplets from its logit, which trades recall for mean recall.
         nms_iou: drop a triplet when a better one has the same three labels and both of its
@@ -34,12 +36,14 @@ class GraphDecoder:
         rescoring: bool = True,
         logit_adjust_tau: float = 0.0,
         nms_iou: float | None = 0.5,
+        entity_power: float = 1.0,
     ) -> None:
         self.max_triplets = max_triplets
         self.max_pairs = max_pairs
         self.rescoring = rescoring
         self.logit_adjust_tau = logit_adjust_tau
         self.nms_iou = nms_iou
+        self.entity_power = entity_power
 
     def __call__(
         self, candidates: Candidates, entities: InstanceData, overlaps: Tensor, counts: Tensor
@@ -88,7 +92,7 @@ class GraphDecoder:
             counts = counts.clamp(min=1)
             logits = logits - self.logit_adjust_tau * (counts / counts.sum()).log()
         if self.rescoring:
-            weights = weights * entity_scores[candidates.pairs].prod(1)
+            weights = weights * entity_scores.pow(self.entity_power)[candidates.pairs].prod(1)
         scores = logits.sigmoid() * weights[:, None]
         scores[candidates.pairs[:, 0] == candidates.pairs[:, 1]] = -1
         return scores
@@ -147,9 +151,10 @@ def triplet_nms(triplets: Tensor, twins: Tensor) -> Tensor:
 
 def _repeats(first: Tensor, second: Tensor, twins: Tensor) -> Tensor:
     """[len(first), len(second)] whether two triplets say the same."""
-    subjects = twins[:, second[:, 0]][first[:, 0]]
-    objects = twins[:, second[:, 1]][first[:, 1]]
-    return subjects & objects & (first[:, 2, None] == second[:, 2])
+    # Whole rows are copied, which is many times faster than indexing entry by entry.
+    subjects, objects = (twins[:, second[:, end]].index_select(0, first[:, end]) for end in (0, 1))
+    predicates, rows = first[:, 2].unique(return_inverse=True)
+    return subjects & objects & (predicates[:, None] == second[:, 2]).index_select(0, rows)
 
 
 def _top(values: Tensor, count: int) -> Tensor:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+from mmdet.models import DABDETR
 from mmdet.models.task_modules import BBoxL1Cost, IoUCost
 from mmdet.structures import DetDataSample, SampleList
 from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
@@ -39,6 +40,9 @@ class DETRAdapter(Adapter):
         detector.bbox_head.num_classes = num_classes
         self.detector = MODELS.build(detector)
         silence_class_weights(self.detector.bbox_head.loss_cls)
+        if isinstance(self.detector, DABDETR):
+            # Its decoder refines the anchors in the precision of this layer's output.
+            self.detector.bbox_head.fc_reg.register_forward_hook(_to_fp32)
         self.embed_dims = self.detector.embed_dims
         encoders = [getattr(self.detector, name, None) for name in ("backbone", "neck", "encoder")]
         self.cache = FeatureCache(list(filter(None, encoders)), cache_gb) if cache_gb else None
@@ -66,6 +70,8 @@ class DETRAdapter(Adapter):
     def encode(self, inputs: Tensor, samples: SampleList) -> ImageFeatures:
         """Runs the backbone, the neck and the encoder."""
         maps = self.detector.extract_feat(inputs.contiguous(memory_format=torch.channels_last))
+        if not self.detector.training:  # Under bf16, the encoder then adds up its layers in fp32.
+            maps = [each.float() for each in maps]
         encoder_inputs, context = self.detector.pre_transformer(maps, samples)
         tokens = self.detector.forward_encoder(**encoder_inputs)["memory"]
         return ImageFeatures(
@@ -152,6 +158,10 @@ class DNDETRAdapter(DETRAdapter):
         if not self.detector.training:
             return None
         return self.detector.add_denoising(decoder_inputs, samples)
+
+
+def _to_fp32(layer: nn.Module, inputs: tuple, output: Tensor) -> Tensor:
+    return output.float()
 
 
 def _corners(boxes: Tensor) -> Tensor:

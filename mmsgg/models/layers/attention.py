@@ -5,6 +5,27 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, hidden: Tensor | None = None, dropout: float = 0.0
+) -> Tensor:
+    """[B, H, Q, D] from queries [B, H, Q, D'], keys [B, H, K, D'] and values [B, H, K, D].
+
+    `hidden` broadcasts to [B, H, Q, K], and is true where a query may not see a key.
+    """
+    if query.is_cpu and query.requires_grad and torch.is_autocast_enabled("cpu"):
+        # On a CPU in bf16, the fused kernel's backward pass is two to eight times slower.
+        logits = query * query.shape[-1] ** -0.5 @ key.mT
+        if hidden is not None:
+            logits = logits + logits.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+        return F.dropout(logits.softmax(-1), dropout) @ value
+    # The CPU kernel needs values as wide as keys, and DAB-DETR's are half as wide.
+    width, seen = value.shape[-1], None if hidden is None else ~hidden
+    if width == query.shape[-1]:
+        return F.scaled_dot_product_attention(query, key, value, seen, dropout)
+    value = F.pad(value, (0, query.shape[-1] - width))
+    return F.scaled_dot_product_attention(query, key, value, seen, dropout)[..., :width]
+
+
 class Attention(nn.Module):
     """Multi-head attention through the fused kernel, with its weights available on request."""
 
@@ -20,11 +41,11 @@ class Attention(nn.Module):
         self, query: Tensor, key: Tensor, value: Tensor, padding: Tensor | None = None
     ) -> Tensor:
         """[B, Q, D] queries over [B, K, D] keys and values, without those in `padding` [B, K]."""
-        attended = F.scaled_dot_product_attention(
+        attended = attend(
             self.split(self.query(query)),
             self.split(self.key(key)),
             self.split(self.value(value)),
-            attn_mask=None if padding is None else ~padding[:, None, None],
+            None if padding is None else padding[:, None, None],
         )
         return self.join(attended)
 

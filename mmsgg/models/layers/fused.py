@@ -8,33 +8,48 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-import torch.nn.functional as F
+from mmcv.cnn import Linear
 from mmcv.cnn.bricks.transformer import FFN, MultiheadAttention
 from mmcv.ops import MultiScaleDeformableAttention
 from mmdet.models.backbones.resnet import BasicBlock, Bottleneck, ResNet
 from mmdet.models.layers.transformer import ConditionalAttention
 from torch import Tensor, nn
 
+from mmsgg.models.layers.attention import attend
 from mmsgg.models.layers.deformable import FusedDeformableAttention
+from mmsgg.models.layers.onednn import convolve, is_traced, linear
 
 FFN_BLOCK = 2048  # Tokens.
 
 
-class FoldedConv(nn.Conv2d):
-    """Applies the batch norm after it, while that uses its running statistics, by scaling its own
-    weights: far fewer values than the feature map has."""
-
-    norm: tuple[nn.BatchNorm2d]  # In a tuple, so that it does not become a child.
+class FusedLinear(nn.Linear):
+    """A linear layer on the faster of the CPU's kernels."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        (norm,) = self.norm
-        if norm.training:
-            return super().forward(inputs)
-        assert norm.running_var is not None and norm.running_mean is not None
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        shift = -norm.running_mean if self.bias is None else self.bias - norm.running_mean
-        weight = self.weight * scale[:, None, None, None]
-        return self._conv_forward(inputs, weight, norm.bias + shift * scale)
+        return linear(inputs, self.weight, self.bias)
+
+
+class FoldedConv(nn.Conv2d):
+    """Applies any batch norm after it, while that uses its running statistics, by scaling its own
+    weights: far fewer values than the feature map has. Nothing is kept between passes, so new
+    weights take effect however they are written."""
+
+    norms: tuple[nn.BatchNorm2d, ...] = ()  # In a tuple, so that it does not become a child.
+
+    @property
+    def folds(self) -> bool:
+        return bool(self.norms) and not self.norms[0].training
+
+    def forward(self, inputs: Tensor, shortcut: Tensor | None = None, relu: bool = False) -> Tensor:
+        weight: Tensor = self.weight
+        bias: Tensor | None = self.bias
+        if self.folds:
+            (norm,) = self.norms
+            assert norm.running_var is not None and norm.running_mean is not None
+            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            shift = -norm.running_mean if bias is None else bias - norm.running_mean
+            weight, bias = weight * scale[:, None, None, None], norm.bias + shift * scale
+        return convolve(self, inputs, weight, bias, shortcut, relu)
 
 
 class FoldedNorm(nn.BatchNorm2d):
@@ -44,14 +59,38 @@ class FoldedNorm(nn.BatchNorm2d):
         return super().forward(inputs) if self.training else inputs
 
 
+class FusedBottleneck(Bottleneck):
+    """Leaves its shortcut and its ReLUs to the convolutions, which saves four passes over maps."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        convs = self.conv1, self.conv2, self.conv3
+        if self.with_cp or self.with_plugins or not all(getattr(c, "folds", 0) for c in convs):
+            return super().forward(x)
+        shortcut = x if self.downsample is None else self.downsample(x)
+        return self.conv3(self.conv2(self.conv1(x, relu=True), relu=True), shortcut, relu=True)
+
+
 class UnweightedAttention(nn.MultiheadAttention):
     """mmcv discards the attention weights, and asking for them rules out the fused kernel."""
 
-    def forward(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor | None]:
-        # On a CPU in bf16, the fused kernel's backward pass is two to eight times slower.
-        plain = self.training and torch.is_autocast_enabled("cpu")
-        options: dict[str, Any] = {"need_weights": plain, "average_attn_weights": not plain}
-        return super().forward(*args, **(options | kwargs))
+    def forward(  # type: ignore[override]
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attn_mask: Tensor | None = None,
+        key_padding_mask: Tensor | None = None,
+    ) -> tuple[Tensor, None]:
+        """[Q, B, D] from queries [Q, B, D], and keys and values [K, B, D]."""
+        parts = self.in_proj_weight.chunk(3), self.in_proj_bias.chunk(3)
+        query, key, value = (
+            linear(*each).unflatten(-1, (self.num_heads, -1)).permute(1, 2, 0, 3)
+            for each in zip((query, key, value), *parts, strict=True)
+        )
+        hidden = _hidden(attn_mask, key_padding_mask, self.num_heads)
+        attended = attend(query, key, value, hidden, self.dropout * self.training)
+        joined = attended.permute(2, 0, 1, 3).flatten(2).contiguous()
+        return linear(joined, self.out_proj.weight, self.out_proj.bias), None
 
 
 class FusedConditionalAttention(ConditionalAttention):
@@ -65,26 +104,23 @@ class FusedConditionalAttention(ConditionalAttention):
         attn_mask: Tensor | None = None,
         key_padding_mask: Tensor | None = None,
     ) -> tuple[Tensor, None]:
-        """[B, Q, D'] queries, [B, K, D'] keys and [B, K, D] values; masks are true where hidden."""
+        """[B, Q, D] from queries [B, Q, D'], keys [B, K, D'] and values [B, K, D]."""
         query, key, value = (
             each.unflatten(-1, (self.num_heads, -1)).transpose(1, 2) for each in (query, key, value)
         )
-        hidden = attn_mask
-        if hidden is not None and hidden.dim() == 3:
-            hidden = hidden.unflatten(0, (-1, self.num_heads))
-        if key_padding_mask is not None:
-            padding = key_padding_mask[:, None, None]
-            hidden = padding if hidden is None else hidden | padding
-        # Cross-attention keys are twice as wide as values, and the CPU kernel needs them equal.
-        width = value.shape[-1]
-        attended = F.scaled_dot_product_attention(
-            query,
-            key,
-            F.pad(value, (0, query.shape[-1] - width)),
-            attn_mask=None if hidden is None else ~hidden,
-            dropout_p=self.attn_drop.p if self.training else 0.0,
-        )
-        return self.out_proj(attended[..., :width].transpose(1, 2).flatten(2)), None
+        hidden = _hidden(attn_mask, key_padding_mask, self.num_heads)
+        attended = attend(query, key, value, hidden, self.attn_drop.p * self.training)
+        return self.out_proj(attended.transpose(1, 2).flatten(2)), None
+
+
+def _hidden(mask: Tensor | None, padding: Tensor | None, heads: int) -> Tensor | None:
+    """As `attend` takes them: a `mask` [Q, K] or [B * heads, Q, K] and `padding` [B, K], which
+    are true where hidden."""
+    if mask is not None and mask.dim() == 3:
+        mask = mask.unflatten(0, (-1, heads))
+    if padding is None:
+        return mask
+    return padding[:, None, None] if mask is None else mask | padding[:, None, None]
 
 
 class BlockedFFN(FFN):
@@ -92,29 +128,42 @@ class BlockedFFN(FFN):
     from the system, which costs as much to touch as to compute."""
 
     def forward(self, x: Tensor, identity: Tensor | None = None) -> Tensor:
-        traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-        if traced or not x.is_cpu or identity is not None or x.shape[-2] <= FFN_BLOCK:
+        if is_traced() or not x.is_cpu or identity is not None or x.shape[-2] <= FFN_BLOCK:
             return super().forward(x, identity)
         return torch.cat([FFN.forward(self, block) for block in x.split(FFN_BLOCK, -2)], -2)
+
+
+_FASTER: dict[type, type] = {
+    nn.Linear: FusedLinear,
+    Linear: FusedLinear,
+    nn.Conv2d: FoldedConv,
+    Bottleneck: FusedBottleneck,
+    ConditionalAttention: FusedConditionalAttention,
+    MultiScaleDeformableAttention: FusedDeformableAttention,
+}
 
 
 def fuse(model: Any) -> Any:
     """Swaps the faster forms into `model`, and returns it."""
     for module in model.modules():
-        if type(module) is ConditionalAttention:
-            module.__class__ = FusedConditionalAttention
-        elif type(module) is MultiScaleDeformableAttention:
-            module.__class__ = FusedDeformableAttention
-        elif type(module) is FFN and type(module.dropout_layer) is nn.Identity:
-            module.__class__ = BlockedFFN
-        elif isinstance(module, MultiheadAttention):
-            module.attn.__class__ = UnweightedAttention
         for conv, norm in _conv_norm_pairs(module):
             if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and _foldable(norm):
                 conv.__class__, norm.__class__ = FoldedConv, FoldedNorm
-                conv.norm = (norm,)  # type: ignore[assignment]
+                conv.norms = (norm,)  # type: ignore[assignment]
                 conv.to(memory_format=torch.channels_last)
+        if type(module) in _FASTER:
+            module.__class__ = _FASTER[type(module)]
+        elif type(module) is FFN and type(module.dropout_layer) is nn.Identity:
+            module.__class__ = BlockedFFN
+        elif isinstance(module, MultiheadAttention) and _is_plain(module.attn):
+            module.attn.__class__ = UnweightedAttention
     return model
+
+
+def _is_plain(attention: nn.MultiheadAttention) -> bool:
+    """Whether it has none of the options that `UnweightedAttention` leaves out."""
+    packed = attention.in_proj_weight is not None and attention.in_proj_bias is not None
+    return packed and attention.bias_k is None and not attention.add_zero_attn
 
 
 def _conv_norm_pairs(module: Any) -> list[tuple[nn.Module, nn.Module]]:
