@@ -53,4 +53,4 @@ def _on_picture(weights: Tensor, boxes: Tensor, sample: DetDataSample) -> Tensor
 def relation_attention(sample: DetDataSample) -> dict:
     """Each part's float32 maps [R, h, w], one for each of the sample's relations."""
     nodes = sample.pred_relations.rows // sample.rows_per_node
-    return {part: maps[nodes].cpu().numpy() for part, maps in sample.attention.items()}
+    return {part: maps[nodes].float().cpu().numpy() for part, maps in sample.attention.items()}

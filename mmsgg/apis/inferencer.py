@@ -27,6 +27,7 @@ from mmsgg.apis.prediction import Prediction
 from mmsgg.apis.selection import SelectingDecoder, Selection, drop_unrelated, name_ids
 from mmsgg.apis.sources import Input, Source, find_pictures
 from mmsgg.datasets import build_pipeline
+from mmsgg.engine.fast import fast_mode
 from mmsgg.engine.graphs import to_graph
 from mmsgg.engine.model_file import read_model
 from mmsgg.errors import InputError
@@ -36,6 +37,9 @@ from mmsgg.models.heads.sgtr import SGTRHead
 MAX_BATCH = 16
 # A batch ends at this many network-input pixels. A CPU gains nothing from batching photographs.
 CPU_PIXELS, GPU_PIXELS = 200_000, 4_000_000
+# By default, pictures of this many input pixels run in fast mode. Smaller ones gain more from
+# running together.
+FAST_PIXELS = 50_000
 # A thinner strip would be resized to no rows at all, so it is stretched to this shape first.
 STRIP = 4096, 64
 
@@ -74,6 +78,8 @@ class SceneGraphInferencer:
         device: as "cpu" or "cuda:1"; by default a GPU if there is one.
         batch_size: by default as many pictures as gain from running together, up to 16.
         progress: show a bar on standard error, if that is a terminal.
+        fast: use bf16 where the hardware has it. By default that is done for photographs on a CPU,
+            each on its own, since bf16 rounds a picture differently in a batch.
     """
 
     def __init__(
@@ -82,16 +88,19 @@ class SceneGraphInferencer:
         device: str | torch.device | None = None,
         batch_size: int | None = None,
         progress: bool = True,
+        fast: bool | None = None,
     ) -> None:
         if batch_size is not None and batch_size < 1:
             raise InputError(f"the batch size must be at least 1, not {batch_size}")
-        self.batch_size, self.progress = batch_size, progress
+        self.batch_size, self.progress, self.fast = batch_size, progress, fast
         self.device = _usable(device)
         path = Path(default_model() if model is None else model)
         if path.suffix.lower() == SUFFIX:
             if device is not None and self.device.type != "cpu":
                 raise InputError(f"{path}: an ONNX file runs on the CPU, not on {device!r}")
-            self.device = torch.device("cpu")
+            if fast:
+                raise InputError(f"{path}: an ONNX file runs in fp32, and has no fast mode")
+            self.device, self.fast = torch.device("cpu"), False
             stored, self.model = read_exported(path)
         else:
             stored = read_model(path)
@@ -154,7 +163,7 @@ class SceneGraphInferencer:
         with Progress(*columns, console=console, **options) as bar:
             task = bar.add_task("Predicting", total=len(sources))
             for batch in self._batches(self._jobs(sources, given, on_error)):
-                for _, jobs in groupby(batch, lambda job: job.task):
+                for _, jobs in groupby(batch, self._group):
                     yield from self._run(list(jobs), decoder, features, attention)
                 bar.advance(task, len(batch))
 
@@ -228,12 +237,22 @@ class SceneGraphInferencer:
         if batch:
             yield batch
 
+    def _is_fast(self, job: _Job) -> bool:
+        if self.fast is not None:
+            return self.fast
+        return self.device.type == "cpu" and job.inputs[0].numel() >= FAST_PIXELS
+
+    def _group(self, job: _Job) -> object:
+        """Neighbours in a batch run together if this is the same for them."""
+        return id(job) if self.fast is None and self._is_fast(job) else job.task
+
     def _run(
         self, jobs: list[_Job], decoder: SelectingDecoder, features: bool, attention: bool
     ) -> list[Prediction]:
         data = {"inputs": [j.inputs for j in jobs], "data_samples": [j.sample for j in jobs]}
         recording = recording_attention(self.model.relation_head) if attention else nullcontext()
-        with self._lock, torch.inference_mode(), recording:
+        precision = fast_mode(self.device.type) if self._is_fast(jobs[0]) else nullcontext()
+        with self._lock, torch.inference_mode(), precision, recording:
             self.model.decoder, self.model.task = decoder, jobs[0].task
             try:
                 samples = self.model.test_step(data)

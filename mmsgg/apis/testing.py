@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.device import get_device
 
 from mmsgg.apis import runs
+from mmsgg.engine.fast import fast_mode, has_fast_bf16
 from mmsgg.engine.labels_hook import graph_metrics
 from mmsgg.registry import DATASETS, RUNNERS
 
@@ -17,6 +19,7 @@ def score(
     split: str | None = None,
     out: str | Path | None = None,
     show_dir: str | Path | None = None,
+    fast: bool = False,
 ) -> dict[str, Any]:
     """Scores a model file or a checkpoint on the config's test data.
 
@@ -27,6 +30,7 @@ def score(
         split: by default "test", or "val" where the data has no test split.
         out: a JSON Lines file for the predictions.
         show_dir: a folder for a drawing of each prediction beside its ground truth.
+        fast: run the network in bf16 where the hardware has it.
     """
     cfg = deepcopy(cfg)
     cfg.work_dir = str(Path(cfg.get("work_dir") or runs.default_work_dir(cfg), "test"))
@@ -49,6 +53,10 @@ def score(
             metric.seen_triplets = DATASETS.build(
                 {**training.dataset, "pipeline": ()}
             ).seen_triplets()
+    if fast:
+        runner.logger.info(f"Fast mode, in {'bf16' if has_fast_bf16(get_device()) else 'fp32'}")
+        # Around each step, since the test loop turns off any autocast that is around itself.
+        runner.model.test_step = fast_mode(get_device())(runner.model.test_step)
     runner.test()
     result = runs.last_result(runner.test_loop)
     runs.write_result(Path(runner.log_dir, runs.METRICS_FILE), result)

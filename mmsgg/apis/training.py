@@ -11,7 +11,7 @@ from mmengine.hooks import Hook
 
 from mmsgg.apis import runs
 from mmsgg.engine.checkpoint_hook import MODEL_FILE
-from mmsgg.engine.optim import has_fast_bf16
+from mmsgg.engine.fast import has_fast_bf16
 from mmsgg.engine.rehearsal_hook import RehearsalHook
 from mmsgg.engine.work_dir import find_checkpoints, locked
 from mmsgg.errors import InputError

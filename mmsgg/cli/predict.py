@@ -26,6 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="M", help="a model file, a checkpoint or an ONNX file")
     parser.add_argument("--device", help="default: a GPU if there is one")
     parser.add_argument("--batch-size", type=int, metavar="N", help="default: by picture size")
+    parser.add_argument(
+        "--fast",
+        action=argparse.BooleanOptionalAction,
+        help="bf16 where the hardware has it; default: for photographs on a CPU",
+    )
 
     add = parser.add_argument_group("relations", "The default is a short, tidy graph.").add_argument
     add("--top-k", type=int, metavar="K", help="the best K triplets as they are, with no cut-off")
@@ -56,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
 
     selection = Selection(args.top_k, args.threshold, args.classes, args.predicates, args.tidy)
     given = read_given(args.boxes, sources) if args.boxes else None
-    inferencer = SceneGraphInferencer(args.model, args.device, args.batch_size)
+    inferencer = SceneGraphInferencer(args.model, args.device, args.batch_size, fast=args.fast)
     extras = {"features": args.features, "attention": args.attention}
     graphs = inferencer.stream(sources, selection, given, on_error=_name, **extras)
     try:

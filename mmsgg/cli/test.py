@@ -11,9 +11,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", choices=["train", "val", "test"], help="default: test, else val")
     parser.add_argument("--out", metavar="PRED.jsonl", help="write the predictions")
     parser.add_argument("--show-dir", metavar="D", help="draw predictions beside the ground truth")
+    parser.add_argument("--fast", action="store_true", help="bf16 where the hardware has it")
 
 
 def run(args: argparse.Namespace) -> None:
     from mmsgg.apis.testing import score
 
-    print_result(score(read_config(args), args.checkpoint, args.split, args.out, args.show_dir))
+    options = args.split, args.out, args.show_dir, args.fast
+    print_result(score(read_config(args), args.checkpoint, *options))

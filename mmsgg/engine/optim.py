@@ -4,19 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import torch
 from mmengine.device import get_device
 from mmengine.optim import DefaultOptimWrapperConstructor, OptimWrapper
 from torch import nn
 
+from mmsgg.engine.fast import fast_mode
 from mmsgg.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIM_WRAPPERS
-
-
-def has_fast_bf16(device: str) -> bool:
-    """Whether the hardware computes in bf16. Where it is emulated, it is slower than fp32."""
-    if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 @OPTIM_WRAPPERS.register_module()
@@ -28,11 +21,7 @@ class Bf16OptimWrapper(OptimWrapper):
 
     @contextmanager
     def optim_context(self, model: nn.Module) -> Iterator[None]:
-        device = get_device()
-        with (
-            super().optim_context(model),
-            torch.autocast(device, torch.bfloat16, enabled=has_fast_bf16(device)),
-        ):
+        with super().optim_context(model), fast_mode(get_device()):
             yield
 
 
