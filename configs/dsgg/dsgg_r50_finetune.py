@@ -18,7 +18,7 @@ model = dict(
         loss_relation=dict(type="DenseFocalLoss", loss_weight=1.0),
         pair_inputs=[dict(type="BoxGeometry")],
     ),
-    decoder=dict(type="GraphDecoder", logit_adjust_tau=0.0),
+    decoder=dict(type="GraphDecoder", logit_adjust_tau=0.0, entity_power=0.5),
 )
 
 train_cfg = dict(max_epochs=10, val_interval=5)

@@ -86,6 +86,12 @@ def test_duplicate_entities_do_not_leave_the_list_short():
     assert len({triplet[:2] for triplet in result}) >= 10
 
 
+def test_entity_scores_count_to_the_given_power():
+    candidates = Candidates(torch.tensor([[0, 1]]), torch.zeros(1, 1), torch.ones(1))
+    entities = InstanceData(labels=torch.arange(2), scores=torch.tensor([0.25, 0.04]))
+    assert decode(candidates, entities, entity_power=0.5) == pytest.approx({(0, 1, 0): 0.05})
+
+
 def test_logit_adjustment_favours_rare_predicates():
     candidates = Candidates(
         torch.tensor([[0, 1]]), torch.tensor([[0.0, -0.5, -9.0]]), torch.ones(1)
