@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A user's mistake. The message names the file, the place and the cause."""
 
 
+class DownloadError(InputError):
+    """Starting weights could not be fetched."""
+
+
 class NonFiniteError(ArithmeticError):
     """Training met a NaN or an infinity, and must stop before that reaches the weights."""
 

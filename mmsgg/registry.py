@@ -1,5 +1,7 @@
 """The registries. Each descends from MMEngine's through mmdet's, so plain names reach all three."""
 
+from typing import Any
+
 import mmsgg.upstream  # noqa: F401
 
 # isort: split
@@ -7,10 +9,18 @@ from mmdet import registry as mmdet
 from mmengine.registry import Registry
 
 
-def _child(parent: Registry, location: str) -> Registry:
+class _OwnScopeRegistry(Registry):
+    """MMEngine builds from the default scope's registry, whichever one was asked, so our names
+    would go missing after a stock mmdet runner or `init_default_scope("mmdet")`."""
+
+    def switch_scope_and_registry(self, scope: str | None) -> Any:
+        return super().switch_scope_and_registry(scope or self.scope)
+
+
+def _child(parent: Registry, location: str, kind: type = _OwnScopeRegistry) -> Registry:
     # A registry imports only its own locations on look-up, so it must list its parent's too.
     locations = [*parent._locations, location]
-    return Registry(parent.name, parent=parent, scope="mmsgg", locations=locations)
+    return kind(parent.name, parent=parent, scope="mmsgg", locations=locations)
 
 
 DATASETS = _child(mmdet.DATASETS, "mmsgg.datasets")
@@ -31,6 +41,7 @@ OPTIMIZERS = _child(mmdet.OPTIMIZERS, "mmsgg.engine")
 OPTIM_WRAPPERS = _child(mmdet.OPTIM_WRAPPERS, "mmsgg.engine")
 OPTIM_WRAPPER_CONSTRUCTORS = _child(mmdet.OPTIM_WRAPPER_CONSTRUCTORS, "mmsgg.engine")
 PARAM_SCHEDULERS = _child(mmdet.PARAM_SCHEDULERS, "mmsgg.engine")
-RUNNERS = _child(mmdet.RUNNERS, "mmsgg.engine")
+# A runner sets the default scope, which must outlast its building.
+RUNNERS = _child(mmdet.RUNNERS, "mmsgg.engine", Registry)
 VISBACKENDS = _child(mmdet.VISBACKENDS, "mmsgg.engine")
 VISUALIZERS = _child(mmdet.VISUALIZERS, "mmsgg.engine")

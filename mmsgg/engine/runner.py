@@ -14,9 +14,8 @@ from mmsgg.engine.labels_hook import bare_model
 from mmsgg.engine.model_file import read_model
 from mmsgg.engine.transfer import transfer
 from mmsgg.engine.work_dir import find_checkpoints
-from mmsgg.errors import InputError
+from mmsgg.errors import DownloadError, InputError
 from mmsgg.graph import Vocabulary
-from mmsgg.models.pretrained.mask2former import DownloadError
 from mmsgg.registry import RUNNERS
 from mmsgg.upstream.distributed import join_ranks, wrap_for_cpu
 from mmsgg.upstream.recomputing import recompute_activations

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from mmengine.registry import DefaultScope
 
 from mmsgg.errors import InputError, NonFiniteError
 from mmsgg.graph import Vocabulary
@@ -116,6 +117,13 @@ def test_an_unsupported_task_is_refused_when_the_model_is_built():
 def test_a_vocabulary_of_another_size_is_refused(model):
     with pytest.raises(InputError, match=r"6 classes and 9 predicates.* 1 and 2"):
         model.set_vocabulary(Vocabulary(("a",), ("b", "c")), [1, 1])
+
+
+@pytest.mark.parametrize("scope", ["mmdet", "mmengine"])
+def test_the_model_builds_under_another_default_scope(scope):
+    with DefaultScope.overwrite_default_scope(scope):
+        assert build(tiny_model()).task == "sgdet"
+        assert DefaultScope.get_current_instance().scope_name == scope
 
 
 def test_frozen_parts_stay_in_evaluation_mode():

@@ -6,7 +6,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from mmsgg.errors import InputError
+from mmsgg.errors import DownloadError
 from mmsgg.models.pretrained.loading import load_strictly
 from mmsgg.registry import TASK_UTILS
 
@@ -18,7 +18,7 @@ def hub_file(repo: str, name: str) -> Path:
     try:
         return Path(hf_hub_download(repo, name))
     except (OSError, ValueError) as error:
-        raise InputError(
+        raise DownloadError(
             f"cannot fetch {name} of {repo} from huggingface.co ({str(error).splitlines()[0]}). "
             "Without a network, copy the model's files into a folder and pass "
             "--cfg-options model.pretrained.repo=FOLDER"

@@ -11,17 +11,13 @@ import torch
 from mmengine.logging import print_log
 from torch import Tensor
 
-from mmsgg.errors import InputError
+from mmsgg.errors import DownloadError, InputError
 from mmsgg.models.pretrained.loading import carry_rows, load_strictly, report_rows
 from mmsgg.registry import TASK_UTILS
 from mmsgg.upstream.pickles import load_pickle
 
 CLASS_LAYER = "panoptic_head.cls_embed"
 QUERY_TABLES = ("panoptic_head.query_embed.weight", "panoptic_head.query_feat.weight")
-
-
-class DownloadError(InputError):
-    """Starting weights could not be fetched."""
 
 
 def fetch(checkpoint: str) -> Path:
