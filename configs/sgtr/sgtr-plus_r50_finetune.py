@@ -17,7 +17,7 @@ model = dict(
         num_encoder_layers=0,
         num_decoder_layers=1,
         layer_cfg=dict(num_heads=4, feedforward_dims=256, dropout=0.1),
-        queries=dict(type="EntityAwareQueries"),
+        queries=dict(type="BlankQueries"),
         anchors=dict(type="PairAnchors"),
         decoder_layer=dict(type="StructuralLayer", indicator=dict(type="RoILookup", size=3)),
         copied_layers=1,
@@ -27,28 +27,26 @@ model = dict(
         assigner=dict(
             type="TripletAssigner",
             top_k=0,
+            min_overlap=0.4,
             match_costs=[
-                dict(type="PredicateCost", weight=1.0),
-                dict(type="EndClassCost", weight=0.5),
+                dict(type="EndClassCost", weight=1.0, base=4.0),
                 dict(type="EndL1Cost", weight=2.0),
-                dict(type="EndGIoUCost", weight=2.0, base=2.0),
+                dict(type="EndGIoUCost", weight=4.0, base=2.0),
             ],
         ),
-        loss_predicate=dict(type="PredicateFocalLoss", loss_weight=3.6),
+        loss_predicate=dict(type="PredicateCrossEntropy", background_weight=0.1, loss_weight=3.0),
         loss_ends=dict(type="TripletEndLoss"),
     ),
     decoder=dict(type="GraphDecoder"),
 )
 
-# Without mirror images, each picture goes through the backbone only once.
-train_dataloader = dict(dataset=dict(pipeline=_base_.test_pipeline))
-train_cfg = dict(max_epochs=5, val_interval=5)
+train_cfg = dict(max_epochs=10, val_interval=5)
 optim_wrapper = dict(
     type="Bf16OptimWrapper",
     optimizer=dict(lr=1e-4),
     paramwise_cfg=dict(
         custom_keys={
-            "relation_head": dict(lr_mult=5),
+            "relation_head": dict(lr_mult=10),
             "detector.bbox_head.fc_cls": dict(lr_mult=10),
         }
     ),

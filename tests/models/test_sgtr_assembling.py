@@ -158,6 +158,20 @@ def test_triplets_beyond_the_nodes_stay_unmatched():
     assert sorted(match[0].tolist()) == [UNMATCHED, UNMATCHED, 0, 1, 2, 3]
 
 
+def test_a_match_with_too_little_overlap_does_not_stand():
+    proposals, matcher = proposals_of(0, "No"), assigner()
+    truth, samples = truth_of([(0, 1, 2), (1, 2, 0), (0, 2, 3)], [(2, 0, 1)])
+    plain = matcher.assign(proposals, truth, samples)
+    worse = torch.zeros(L, 4)
+    for layer, row in product(range(L), range(4)):
+        ends = proposals.assembled.boxes[layer, truth.images[row], plain[layer, row] :: Q]
+        worse[layer, row] = min(map(plain_giou, ends, truth.boxes[row]))
+    matcher.min_overlap = float(worse.mean())
+    expected = plain.where(worse > worse.mean(), UNMATCHED)
+    assert torch.equal(matcher.assign(proposals, truth, samples), expected)
+    assert matcher.assign(proposals, *truth_of([], [])).shape == (L, 0)
+
+
 def test_a_broken_cost_names_its_term_and_image():
     proposals = proposals_of(0)
     proposals.centres[0, 1] = torch.nan

@@ -34,3 +34,15 @@ class HolisticQueries(nn.Module):
 
     def forward(self, scene: Scene) -> Tensor:
         return self.queries.expand(scene.entities.shape[0], 3, -1, -1)
+
+
+@MODELS.register_module()
+class BlankQueries(nn.Module):
+    """Zeros, for `PairAnchors`: random states would drown the entities' features that it adds."""
+
+    def __init__(self, embed_dims: int, num_queries: int, layer_cfg: dict) -> None:
+        super().__init__()
+        self.shape = 3, num_queries, embed_dims
+
+    def forward(self, scene: Scene) -> Tensor:
+        return scene.entities.new_zeros(scene.entities.shape[0], *self.shape)
