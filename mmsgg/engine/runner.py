@@ -1,6 +1,7 @@
 """MMEngine's runner, with safe and strict loading, and distributed runs on CPUs too."""
 
 import logging
+from itertools import count
 from typing import Any
 
 from mmengine.device import get_device
@@ -34,6 +35,7 @@ FILE_ONLY = (
     "The prefix is not set",
     "No pre-trained weights for",  # Swin says so before `model.pretrained` is applied.
 )
+_RUN_NUMBERS = count(1)
 
 
 def _is_for_terminal(record: logging.LogRecord) -> bool:
@@ -45,6 +47,11 @@ def _is_for_terminal(record: logging.LogRecord) -> bool:
 class SceneGraphRunner(Runner):
     """Takes class counts from the data. It reads model files as well as checkpoints, runs nothing
     in them, and misses no weight."""
+
+    def __init__(self, *args: Any, experiment_name: str | None = None, **kwargs: Any) -> None:
+        # MMEngine shares one logger among runners of one name that start in the same second.
+        name = experiment_name or f"run{next(_RUN_NUMBERS)}"
+        super().__init__(*args, experiment_name=name, **kwargs)
 
     def setup_env(self, env_cfg: dict) -> None:
         # Ahead of `init_dist`, which would otherwise pick another start method for workers.

@@ -11,6 +11,7 @@ from mmsgg.datasets.scenes_dataset import write_scenes
 from mmsgg.engine.model_file import read_model
 from mmsgg.errors import NonFiniteError
 from mmsgg.models.losses import DenseFocalLoss
+from mmsgg.registry import RUNNERS
 from tests.tiny import tiny_config
 
 SHORT = ["--cfg-options", "train_cfg.max_epochs=1", "train_dataloader.batch_size=4"]
@@ -108,6 +109,13 @@ def test_a_non_finite_loss_stops_training_and_keeps_the_last_checkpoint(tmp_path
         train(tiny_config(tmp_path, **{"train_cfg.max_epochs": 3}))
     assert [path.name for path in tmp_path.glob("*.pth")] == ["iter_3.pth"]
     assert all(t.isfinite().all() for t in read_model(tmp_path / "iter_3.pth").weights.values())
+
+
+def test_runs_that_start_in_one_second_keep_their_own_logs(tmp_path, monkeypatch):
+    monkeypatch.setattr("time.strftime", lambda *args: "now")
+    for name in "ab":
+        RUNNERS.build(tiny_config(tmp_path / name)).logger.info(f"This is {name}")
+    assert all(f"This is {name}" in (tmp_path / name / "now/now.log").read_text() for name in "ab")
 
 
 def test_mmengines_own_runner_trains_a_config(tmp_path):
