@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from mmsgg.engine.stored_config import from_stored, to_stored
+from mmsgg.engine.stored_config import changes, checking_names, from_stored, to_stored
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
 from mmsgg.graph.files import replacing
@@ -40,7 +40,8 @@ class StoredModel:
     def build(self) -> SceneGraphModel:
         """The model as it was saved, in evaluation mode."""
         try:
-            model = MODELS.build(self.config.model)
+            with checking_names(self.config.model):
+                model = MODELS.build(self.config.model)
         except (TypeError, ValueError, LookupError, AttributeError, AssertionError) as error:
             raise InputError(f"{self.path}: its config does not build: {error}") from error
         self.load_into(model)
@@ -51,12 +52,24 @@ class StoredModel:
         load_strictly(model, self.weights, str(self.path))
         model.set_vocabulary(self.vocabulary, self.predicate_counts)
 
+    def changes_in(self, cfg: Config) -> list[str]:
+        """How the model and the picture pipeline of `cfg` differ from those that were saved."""
+        return [
+            change
+            for name, part in _config_to_store(cfg).items()
+            for change in changes(to_stored(self.config[name]), part, name)
+        ]
+
+
+def _config_to_store(cfg: Config) -> dict[str, Any]:
+    loader = cfg.get("test_dataloader") or cfg.get("val_dataloader") or cfg.train_dataloader
+    pipeline = [step for step in loader.dataset.pipeline if step["type"] != "LoadSceneGraph"]
+    return to_stored({"model": cfg.model, "pipeline": pipeline})
+
 
 def make_header(cfg: Config, model: SceneGraphModel) -> dict[str, str]:
     """The header for `model`, which was built from `cfg`. Fails if it could not be read back."""
-    loader = cfg.get("test_dataloader") or cfg.get("val_dataloader") or cfg.train_dataloader
-    pipeline = [step for step in loader.dataset.pipeline if step["type"] != "LoadSceneGraph"]
-    config = to_stored({"model": cfg.model, "pipeline": pipeline})
+    config = _config_to_store(cfg)
     from_stored(config)
     parts = {
         "format_version": FORMAT_VERSION,

@@ -6,12 +6,14 @@ components that are known to do none of that, or that the user has registered wi
 """
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 from mmengine.registry import Registry
 
 from mmsgg.errors import InputError
 from mmsgg.registry import MODELS, TASK_UTILS, TRANSFORMS
+from mmsgg.upstream.lookups import checked_components
 
 TUPLE = "__tuple__"  # mmdet tells lists from tuples, and JSON does not.
 MAX_DEPTH = 32
@@ -62,6 +64,42 @@ def from_stored(value: Any, place: str = "config", depth: int = 0) -> Any:
     for key, part in value.items():
         _check_entry(key, part, f"{place}.{key}")
     return {key: from_stored(part, f"{place}.{key}", depth + 1) for key, part in value.items()}
+
+
+def checking_names(config: Any) -> AbstractContextManager[None]:
+    """The context in which to build from a stored config.
+
+    Some components make a `type` of another argument, as ConvModule does of `padding_mode`. Any
+    string of the config that reaches a registry is so checked as a `type` is.
+    """
+    strings = set(_strings(config))
+
+    def check(name: str) -> None:
+        if name in strings:
+            _check_type(name, "an argument that names a component")
+
+    return checked_components(check)
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for part in value.items() if isinstance(value, dict) else value:
+            yield from _strings(part)
+
+
+def changes(stored: Any, now: Any, place: str) -> Iterator[str]:
+    """Where two results of `to_stored` differ."""
+    if isinstance(stored, dict) and isinstance(now, dict) and TUPLE not in stored:
+        for key in stored | now:
+            yield from changes(stored.get(key), now.get(key), f"{place}.{key}")
+    elif isinstance(stored, list) and isinstance(now, list) and len(stored) == len(now):
+        for index, parts in enumerate(zip(stored, now, strict=True)):
+            yield from changes(parts[0], parts[1], f"{place}.{index}")
+    elif stored != now:
+        was, is_now = (v.get(TUPLE, v) if isinstance(v, dict) else v for v in (stored, now))
+        yield f"{place} was {was}, and is {is_now}"
 
 
 def _check_entry(key: str, value: Any, place: str) -> None:

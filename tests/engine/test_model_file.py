@@ -89,6 +89,18 @@ def test_a_config_that_could_run_or_read_something_is_refused(edited, entries, n
     assert "this" not in sys.modules
 
 
+@pytest.mark.parametrize("name", ["os.mkdir", "CameraMotionCompensation"])
+def test_a_name_that_a_component_would_make_a_type_of_is_refused(edited, tmp_path, name):
+    def plant(header, _):
+        sizes = {"in_channels": 1, "out_channels": 1, "kernel_size": 1}
+        call = {"padding_mode": name, "padding": str(tmp_path / "ran")}
+        header["config"]["model"]["detector"]["backbone"] = {"type": "ConvModule", **sizes, **call}
+
+    with pytest.raises(InputError, match=f"edited.*names a component is '{name}'"):
+        read_model(edited(plant)).build()
+    assert not (tmp_path / "ran").exists()
+
+
 def test_a_checkpoint_with_a_pickled_call_is_refused_and_not_run(tmp_path):
     class Call:
         def __reduce__(self):

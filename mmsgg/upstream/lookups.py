@@ -1,0 +1,46 @@
+"""Two look-ups for which MMEngine has no hook: of a component's name, and of a `_base_` file."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from threading import RLock
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.registry import Registry
+
+_LOCK = RLock()  # Or one thread could undo another's replacement.
+
+
+@contextmanager
+def checked_components(check: Callable[[str], None]) -> Iterator[None]:
+    """Calls `check` on each name before a registry resolves it, which may import a module."""
+
+    def get(registry: Registry, name: str) -> Any:
+        check(name)
+        return original(registry, name)
+
+    with _replaced(Registry, "get", get) as original:
+        yield
+
+
+@contextmanager
+def named_bases(paths: Mapping[str, Path]) -> Iterator[None]:
+    """Lets `_base_` give a name in `paths`. MMEngine's `package::file` knows only OpenMMLab's."""
+
+    def find(base: str, filename: str) -> Any:
+        return original(str(paths[base].absolute()) if base in paths else base, filename)
+
+    with _replaced(Config, "_get_cfg_path", staticmethod(find)) as original:
+        yield
+
+
+@contextmanager
+def _replaced(owner: type, name: str, replacement: Any) -> Iterator[Any]:
+    with _LOCK:
+        original = vars(owner)[name]
+        setattr(owner, name, replacement)
+        try:
+            yield original
+        finally:
+            setattr(owner, name, original)
