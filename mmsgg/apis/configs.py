@@ -8,6 +8,7 @@ import mmsgg
 from mmsgg.apis.overrides import apply_overrides
 from mmsgg.errors import InputError, suggestion
 from mmsgg.upstream.config_text import QuickConfig
+from mmsgg.upstream.lookups import named_bases
 
 _PACKAGE = Path(mmsgg.__file__).parent
 # A wheel has the configs inside the package; a checkout has them beside it.
@@ -25,7 +26,10 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def load_config(config: str | Path, overrides: dict | None = None) -> Config:
-    """Reads a config file, or a shipped config by name, and applies dotted `overrides`."""
+    """Reads a config file, or a shipped config by name, and applies dotted `overrides`.
+
+    A file's `_base_` may name a shipped config too.
+    """
     path, shipped = Path(config), shipped_configs()
     if not path.is_file():
         name = str(config).removesuffix(".py")
@@ -35,7 +39,8 @@ def load_config(config: str | Path, overrides: dict | None = None) -> Config:
             )
         path = shipped[name]
     try:
-        cfg = QuickConfig(Config.fromfile(path).to_dict(), filename=str(path))
+        with named_bases(shipped):
+            cfg = QuickConfig(Config.fromfile(path).to_dict(), filename=str(path))
     except Exception as error:  # The file is the user's own code, and may raise anything.
         raise InputError(f"{path} cannot be read: {type(error).__name__}: {error}") from error
     apply_overrides(cfg, overrides or {})

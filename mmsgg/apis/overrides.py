@@ -31,7 +31,7 @@ READERS: dict[str, tuple[Any, ...]] = {
 EXTRA_KEYS = {
     "config": (
         "activation_checkpointing compile custom_imports find_unused_parameters "
-        "model_wrapper_cfg sync_bn"
+        "model_wrapper_cfg runner_type sync_bn"
     ),
     "_dataloader": "num_batch_per_epoch",
     "optim_wrapper": "constructor paramwise_cfg",
@@ -53,6 +53,21 @@ def apply_overrides(cfg: Config, overrides: dict) -> None:
     except (TypeError, LookupError, AttributeError, AssertionError) as error:
         raise InputError(f"--cfg-options {' '.join(overrides)} does not fit: {error}") from error
     _check(before, cfg.to_dict(), ())
+    for name in {key.partition(".")[0] for key in overrides} - _accepted({}, ()).keys():
+        places = list(_copies(before.get(name), before, ())) if name in before else []
+        advice = "; set " + " or ".join(places) if places else ""
+        raise InputError(
+            f"--cfg-options: {name!r} is only a variable of the config file, and changing it now "
+            f"would have no effect{advice}"
+        )
+
+
+def _copies(wanted: Any, value: Any, path: tuple[str, ...]) -> Iterator[str]:
+    """The dotted keys, below the top level, that hold `wanted`."""
+    if len(path) > 1 and value == wanted:
+        yield ".".join(path)
+    for key, part in _entries(value).items():
+        yield from _copies(wanted, part, (*path, key))
 
 
 def _check(before: Any, after: Any, path: tuple[str, ...]) -> None:
@@ -76,25 +91,32 @@ def _entries(value: Any) -> dict[str, Any]:
 
 
 def _check_keys(old: dict, new: dict, path: tuple[str, ...]) -> None:
-    if new.keys() <= old.keys() and new.get("type") == old.get("type"):
-        return
-    known = {*old, *_accepted(new, path), "type", "_scope_"}
-    for key in new.keys() - known:
+    known = old
+    if not new.keys() <= old.keys() or new.get("type") != old.get("type"):
+        known = {"type": None, "_scope_": None} | _accepted(new, path) | old
+    for key, value in new.items():
         dotted = ".".join((*path, key))
-        raise InputError(f"--cfg-options: unknown key {dotted!r}{suggestion(key, known)}")
+        if key not in known:
+            raise InputError(f"--cfg-options: unknown key {dotted!r}{suggestion(key, known)}")
+        # Any word would count as true. At the top level, `resume` and `compile` do take words.
+        if path and isinstance(value, str) and isinstance(known[key], int | float):
+            kind = "True or False" if isinstance(known[key], bool) else "a number"
+            raise InputError(f"--cfg-options: {dotted} takes {kind}, not {value!r}")
 
 
-def _accepted(part: dict, path: tuple[str, ...]) -> Iterator[str]:
+def _accepted(part: dict, path: tuple[str, ...]) -> dict[str, Any]:
+    """The keys that the reader of `part` takes, with any defaults."""
     name = path[-1] if path else "config"
     readers = [r for end, each in READERS.items() if name.endswith(end) for r in each]
     if "type" in part and name != "clip_grad":
         readers = _components(part["type"], path)
-    for reader in readers if path else [Runner]:
-        yield from _parameters(reader)
-    for end, keys in EXTRA_KEYS.items():
-        yield from keys.split() if name.endswith(end) else ()
+    extra = [key for end, keys in EXTRA_KEYS.items() if name.endswith(end) for key in keys.split()]
     if "hooks" in "".join(path[:1]):
-        yield "priority"
+        extra.append("priority")
+    parameters = [
+        each for reader in (readers if path else [Runner]) for each in _parameters(reader)
+    ]
+    return {each.name: each.default for each in reversed(parameters)} | dict.fromkeys(extra)
 
 
 def _components(name: Any, path: tuple[str, ...]) -> list[Any]:
@@ -109,10 +131,10 @@ def _components(name: Any, path: tuple[str, ...]) -> list[Any]:
     return found
 
 
-def _parameters(reader: Any) -> Iterator[str]:
-    """The keyword names that `reader` takes, those that it passes on to its bases included."""
+def _parameters(reader: Any) -> Iterator[inspect.Parameter]:
+    """The keywords that `reader` takes, those that it passes on to its bases included."""
     for each in reader.__mro__[:-1] if inspect.isclass(reader) else [reader]:
         parameters = inspect.signature(each.__init__ if inspect.isclass(each) else each).parameters
-        yield from (name for name in parameters if name not in ("self", "args", "kwargs"))
+        yield from (p for p in parameters.values() if p.name not in ("self", "args", "kwargs"))
         if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             return

@@ -64,3 +64,25 @@ def test_a_broken_config_file_is_named(tmp_path):
     (tmp_path / "mine.py").write_text("model = dict(")
     with pytest.raises(InputError, match=r"mine\.py cannot be read: SyntaxError"):
         load_config(tmp_path / "mine.py")
+
+
+def test_a_variable_that_nothing_reads_again_is_refused():
+    with pytest.raises(InputError, match=r"no effect; set train_dataloader\.dataset\.data_root"):
+        load_config("dsgg_r50_psg", {"data_root": "elsewhere"})
+
+
+@pytest.mark.parametrize(
+    ("key", "kind"),
+    [("model.decoder.rescoring", "True or False"), ("optim_wrapper.optimizer.lr", "a number")],
+)
+def test_a_word_is_no_switch_and_no_number(key, kind):
+    with pytest.raises(InputError, match=f"{key} takes {kind}, not 'no'"):
+        load_config("dsgg_tiny_shapes", {key: "no"})
+
+
+def test_a_config_may_inherit_a_shipped_one_by_name(tmp_path):
+    (tmp_path / "mine.py").write_text('_base_ = "dsgg_tiny_shapes"\nmodel = dict(task="sgcls")')
+    assert load_config(tmp_path / "mine.py").model == {
+        **load_config("dsgg_tiny_shapes").model,
+        "task": "sgcls",
+    }
