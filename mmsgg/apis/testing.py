@@ -10,6 +10,7 @@ from mmengine.device import get_device
 from mmsgg.apis import runs
 from mmsgg.engine.fast import fast_mode, has_fast_bf16
 from mmsgg.engine.labels_hook import graph_metrics
+from mmsgg.errors import InputError
 from mmsgg.registry import DATASETS, RUNNERS
 
 
@@ -32,6 +33,8 @@ def score(
         show_dir: a folder for a drawing of each prediction beside its ground truth.
         fast: run the network in bf16 where the hardware has it.
     """
+    if out:
+        _check_replaceable(Path(out))
     cfg = deepcopy(cfg)
     cfg.work_dir = str(Path(cfg.get("work_dir") or runs.default_work_dir(cfg), "test"))
     cfg.load_from, cfg.resume = str(model), False
@@ -61,3 +64,9 @@ def score(
     result = runs.last_result(runner.test_loop)
     runs.write_result(Path(runner.log_dir, runs.METRICS_FILE), result)
     return result
+
+
+def _check_replaceable(out: Path) -> None:
+    """Earlier predictions may be replaced, but not labels, a model or a config."""
+    if out.is_dir() or (out.exists() and not out.name.lower().endswith((".jsonl", ".jsonl.gz"))):
+        raise InputError(f"--out: {out} exists and is not a .jsonl file, so it is not replaced")

@@ -82,6 +82,7 @@ def _files_to_replace(work_dir: Path, resume: bool | str | None, overwrite: bool
     earlier = [*checkpoints, *filter(Path.exists, results)]
     if earlier and not overwrite:
         advice = "Pass --resume to go on from its checkpoint, --overwrite to replace it, or"
+        advice = advice if checkpoints else "It has no checkpoint: pass --overwrite alone, or"
         advice = f"To resume from {resume}, pass" if named else advice
         raise InputError(f"{work_dir} already holds a run. {advice} another --work-dir")
     return earlier

@@ -48,6 +48,11 @@ def read_config(args: argparse.Namespace) -> "Config":
     except AssertionError as error:
         raise InputError(f"--cfg-options: {error}") from error
     cfg = load_config(args.config, parsed.overrides)
+    if missing := [key for key in ("model", "runner_type") if key not in cfg]:
+        raise InputError(
+            f"{args.config} is not a whole mmsgg config: it has no {missing[0]}. Start it from a "
+            'shipped one, as in _base_ = "dsgg_r50_finetune"'
+        )
     cfg.launcher = args.launcher
     if args.data:
         use_data(cfg, args.data)

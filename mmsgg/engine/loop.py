@@ -9,6 +9,7 @@ from mmengine.runner import EpochBasedTrainLoop
 from torch import nn
 
 from mmsgg.engine.random_state import random_state_kept
+from mmsgg.errors import InputError
 from mmsgg.registry import LOOPS
 
 
@@ -31,6 +32,10 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
         max_iters: int | None = None,
         **kwargs: Any,
     ) -> None:
+        counts = {"max_epochs": max_epochs, "max_iters": max_iters}
+        for name, count in (counts | {"val_interval": kwargs.get("val_interval")}).items():
+            if count is not None and (count < 1 or count != int(count)):
+                raise InputError(f"train_cfg.{name} must be a whole number from 1, not {count}")
         super().__init__(runner, dataloader, max_epochs, **kwargs)
         self._max_iters: int = min(self._max_iters, max_iters or self._max_iters)
         self._max_epochs: int = -(-self._max_iters // len(self.dataloader))

@@ -1,7 +1,10 @@
 """MMEngine's runner, with safe and strict loading, and distributed runs on CPUs too."""
 
 import logging
+from collections.abc import Callable
+from functools import wraps
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from mmengine.device import get_device
@@ -43,10 +46,40 @@ def _is_for_terminal(record: logging.LogRecord) -> bool:
     return not message.startswith(FILE_ONLY) and "is skipped since its requires_grad" not in message
 
 
+def _from_config(part: str) -> Callable[[Callable], Callable]:
+    """Marks a method that builds `part` of the config, so that a mistake there gets a message."""
+
+    def decorate(method: Callable) -> Callable:
+        @wraps(method)
+        def build(runner: Runner, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return method(runner, *args, **kwargs)
+            except InputError:
+                raise
+            except (TypeError, ValueError, LookupError, AttributeError, AssertionError) as error:
+                raise InputError(
+                    f"{runner.cfg.filename or 'the config'}: {part} cannot be built: "
+                    f"{type(error).__name__}: {error}"
+                ) from error
+
+        return build
+
+    return decorate
+
+
 @RUNNERS.register_module()
 class SceneGraphRunner(Runner):
     """Takes class counts from the data. It reads model files as well as checkpoints, runs nothing
     in them, and misses no weight."""
+
+    set_randomness = _from_config("randomness")(Runner.set_randomness)
+    register_hooks = _from_config("a hook")(Runner.register_hooks)
+    build_optim_wrapper = _from_config("optim_wrapper")(Runner.build_optim_wrapper)
+    build_param_scheduler = _from_config("param_scheduler")(Runner.build_param_scheduler)
+    build_evaluator = _from_config("an evaluator")(Runner.build_evaluator)
+    build_train_loop = _from_config("train_cfg")(Runner.build_train_loop)
+    build_val_loop = _from_config("val_cfg or val_dataloader")(Runner.build_val_loop)
+    build_test_loop = _from_config("test_cfg or test_dataloader")(Runner.build_test_loop)
 
     def __init__(self, *args: Any, experiment_name: str | None = None, **kwargs: Any) -> None:
         # MMEngine shares one logger among runners of one name that start in the same second.
@@ -59,6 +92,11 @@ class SceneGraphRunner(Runner):
         join_ranks(self.launcher, env_cfg.get("dist_cfg", {}))
         super().setup_env(env_cfg)
 
+    def dump_config(self) -> None:
+        """Beside the log. In the work folder itself, it could replace the user's own config."""
+        if is_main_process():
+            self.cfg.dump(str(Path(self.log_dir, Path(self.cfg.filename or "config.py").name)))
+
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         logger = super().build_logger(*args, **kwargs)
         for handler in logger.handlers:
@@ -66,6 +104,7 @@ class SceneGraphRunner(Runner):
                 handler.addFilter(_is_for_terminal)
         return logger
 
+    @_from_config("model")
     def build_model(self, model: Any) -> nn.Module:
         """Sizes the model for the training labels or, without any, for the weights to be loaded."""
         vocabulary = self._vocabulary() if isinstance(model, dict) else None
@@ -79,6 +118,7 @@ class SceneGraphRunner(Runner):
                     loader["dataset"]["vocabulary"] = vocabulary
         return super().build_model(model)
 
+    @_from_config("train_dataloader")
     def _vocabulary(self) -> Vocabulary | None:
         if self._train_dataloader is not None:
             per_rank = self._randomness_cfg.get("diff_rank_seed", False)
@@ -139,11 +179,16 @@ class SceneGraphRunner(Runner):
             super()._init_model_weights()
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict:
-        stored, model = read_model(filename), bare_model(self)
+        stored, model = read_model(str(filename)), bare_model(self)
         if self._resume and "optimizer" not in stored.training:
             raise InputError(f"{filename} holds weights alone; resuming needs an iter_N.pth")
         if model.vocabulary is None:  # No training labels: the file says what its outputs mean.
             stored.load_into(model)
+            # Weights can fit a config that reads them otherwise, as with another temperature.
+            if changed := stored.changes_in(self.cfg):
+                self.logger.warning(
+                    f"{filename} was saved with another config: {'; '.join(changed)}"
+                )
         elif self._resume and stored.vocabulary != model.vocabulary:
             raise InputError(f"{filename} was trained on other classes or predicates than the data")
         else:

@@ -102,6 +102,55 @@ def test_a_mistake_gets_one_message(arguments, message, capsys, tmp_path):
     assert message in line
 
 
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("model = dict(relation_head=dict(hiden_dims=3))", "mine.py: model cannot be built"),
+        ("train_cfg = dict(max_epoch=3)", "unexpected keyword argument 'max_epoch'"),
+        ("train_cfg = dict(val_interval=0)", "train_cfg.val_interval must be"),
+        ("train_dataloader = dict(batch_size=0)", "mine.py: train_dataloader cannot be built"),
+        ("optim_wrapper = dict(optimizer=dict(lr=-1))", "mine.py: optim_wrapper cannot be built"),
+    ],
+)
+def test_a_mistake_in_a_config_file_gets_one_message(line, message, data, capsys, tmp_path):
+    (tmp_path / "mine.py").write_text(f'_base_ = "dsgg_tiny_shapes"\n{line}')
+    assert run("train", tmp_path / "mine.py", "--data", data, "--work-dir", tmp_path / "run") == 1
+    (printed,) = capsys.readouterr().err.splitlines()
+    assert message in printed
+
+
+def test_a_file_that_is_no_whole_config_is_named(data, capsys):
+    assert run("train", data / "train.json") == 1
+    assert "train.json is not a whole mmsgg config" in capsys.readouterr().err
+
+
+def test_a_config_in_the_work_folder_stays_as_it_is(data, tmp_path):
+    config, text = tmp_path / "mine.py", '_base_ = "dsgg_tiny_shapes"  # With my notes.\n'
+    config.write_text(text)
+    assert run("train", config, "--data", data, "--work-dir", tmp_path, *SHORT) == 0
+    assert config.read_text() == text
+    (resolved,) = tmp_path.glob("*/mine.py")
+    assert "DSGGHead" in resolved.read_text()
+
+
+def test_predictions_never_replace_labels(trained, data, tmp_path, capsys):
+    labels = shutil.copy(data / "test.json", tmp_path)
+    options = "--data", data, "--work-dir", tmp_path, "--out", labels
+    assert run("test", "dsgg_tiny_shapes", trained / "model.safetensors", *options) == 1
+    assert "is not replaced" in capsys.readouterr().err
+    assert (tmp_path / "test.json").read_bytes() == (data / "test.json").read_bytes()
+
+
+def test_testing_says_where_the_config_is_not_the_models_own(trained, data, tmp_path, capsys):
+    command = "test", "dsgg_tiny_shapes", trained / "model.safetensors", "--data", data
+    assert run(*command, "--work-dir", tmp_path / "same") == 0
+    smaller = "test_dataloader.dataset.pipeline.2.scale=(32,32)"
+    assert run(*command, "--work-dir", tmp_path / "other", "--cfg-options", smaller) == 0
+    printed = capsys.readouterr().out
+    assert printed.count("another config") == 1
+    assert "another config: pipeline.1.scale was [64, 64], and is [32, 32]" in printed
+
+
 def test_a_non_finite_loss_stops_training_and_keeps_the_last_checkpoint(tmp_path, monkeypatch):
     factors, forward = iter([1, 1, 1, 1, torch.inf]), DenseFocalLoss.forward
     monkeypatch.setattr(DenseFocalLoss, "forward", lambda *args: forward(*args) * next(factors))
