@@ -10,7 +10,7 @@ from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 
 from mmsgg.apis import runs
-from mmsgg.engine.checkpoint_hook import MODEL_FILE
+from mmsgg.engine.checkpoint_hook import MODEL_FILE, SafeCheckpointHook
 from mmsgg.engine.fast import has_fast_bf16
 from mmsgg.engine.rehearsal_hook import RehearsalHook
 from mmsgg.engine.work_dir import find_checkpoints, locked
@@ -36,6 +36,11 @@ def train(cfg: Config, overwrite: bool = False) -> dict[str, Any]:
     with locked(Path(cfg.work_dir), cfg.get("launcher", "none")):
         earlier = _files_to_replace(Path(cfg.work_dir), cfg.get("resume"), overwrite)
         runner = RUNNERS.build(cfg)
+        if not any(isinstance(hook, SafeCheckpointHook) for hook in runner.hooks):
+            raise InputError(
+                "default_hooks.checkpoint must be a SafeCheckpointHook, or the run would end with "
+                "no model file. For fewer checkpoints, set its interval and iter_interval to 0"
+            )
         final = runner.val_loop or runner.test_loop
         runner.register_hook(RehearsalHook(final), "LOWEST")
         if is_main_process():

@@ -48,7 +48,7 @@ def read_config(args: argparse.Namespace) -> "Config":
     except AssertionError as error:
         raise InputError(f"--cfg-options: {error}") from error
     cfg = load_config(args.config, parsed.overrides)
-    if missing := [key for key in ("model", "runner_type") if key not in cfg]:
+    if missing := [key for key in ("model", "runner_type") if not cfg.get(key)]:
         raise InputError(
             f"{args.config} is not a whole mmsgg config: it has no {missing[0]}. Start it from a "
             'shipped one, as in _base_ = "dsgg_r50_finetune"'

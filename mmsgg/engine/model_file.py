@@ -12,7 +12,7 @@ import msgspec
 from mmengine.config import Config, ConfigDict
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor
+from torch import Tensor, is_tensor
 
 from mmsgg.engine.stored_config import changes, checking_names, from_stored, to_stored
 from mmsgg.errors import InputError
@@ -93,10 +93,13 @@ def read_model(path: str | Path) -> StoredModel:
     path = Path(path)
     if not path.is_file():
         raise InputError(f"{path}: no such model file")
-    training = load_pickle(path) if path.suffix in (".pth", ".pt") else {}
+    training = load_pickle(path) if path.suffix.lower() in (".pth", ".pt") else {}
     try:
         if training:
             header, weights = training.get("header", {}), training.pop("state_dict", {})
+            header = msgspec.convert(header, dict[str, str])
+            if not isinstance(weights, dict) or not all(map(is_tensor, weights.values())):
+                raise InputError("its state_dict is not a dict of tensors")
         else:
             with safe_open(path, "pt") as file:
                 header, weights = file.metadata() or {}, file.get_tensors()

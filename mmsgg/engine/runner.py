@@ -81,6 +81,7 @@ class SceneGraphRunner(Runner):
     build_val_loop = _from_config("val_cfg or val_dataloader")(Runner.build_val_loop)
     build_test_loop = _from_config("test_cfg or test_dataloader")(Runner.build_test_loop)
 
+    @_from_config("the runner")
     def __init__(self, *args: Any, experiment_name: str | None = None, **kwargs: Any) -> None:
         # MMEngine shares one logger among runners of one name that start in the same second.
         name = experiment_name or f"run{next(_RUN_NUMBERS)}"

@@ -106,6 +106,8 @@ def test_a_mistake_gets_one_message(arguments, message, capsys, tmp_path):
     ("line", "message"),
     [
         ("model = dict(relation_head=dict(hiden_dims=3))", "mine.py: model cannot be built"),
+        ("default_hooks = dict(checkpoint=dict(type='CheckpointHook'))", "with no model file"),
+        ("test_dataloader = None", "mine.py: the runner cannot be built"),
         ("train_cfg = dict(max_epoch=3)", "unexpected keyword argument 'max_epoch'"),
         ("train_cfg = dict(val_interval=0)", "train_cfg.val_interval must be"),
         ("train_dataloader = dict(batch_size=0)", "mine.py: train_dataloader cannot be built"),

@@ -128,6 +128,13 @@ def test_a_file_that_does_not_hold_together_is_named(edited, change, message):
         read_model(edited(change)).build()
 
 
+@pytest.mark.parametrize("content", [{"header": 5}, {"state_dict": 5}, {"state_dict": {"a": 5}}])
+def test_a_pickle_of_another_shape_is_named(tmp_path, content):
+    torch.save(content, tmp_path / "OTHER.PTH")
+    with pytest.raises(InputError, match=r"OTHER\.PTH.*(Expected `object`|dict of tensors)"):
+        read_model(tmp_path / "OTHER.PTH")
+
+
 @pytest.mark.parametrize("name", ["cut.safetensors", "cut.pth"])
 def test_a_cut_off_file_is_named(original, tmp_path, name):
     (tmp_path / name).write_bytes(original[0].read_bytes()[:5000])
