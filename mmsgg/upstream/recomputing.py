@@ -4,7 +4,9 @@ need, and its reentrant mode leaves a backbone without gradients, since pictures
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import partial
+from typing import Any
 
+import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -23,4 +25,16 @@ def recompute_activations(model: nn.Module, patterns: str | Sequence[str]) -> No
         if not modules:
             raise InputError(f"activation_checkpointing: the model has no module {pattern!r}")
         for module in modules:
-            module.forward = partial(checkpoint, module.forward, use_reentrant=False)
+            recompute_in_backward(module)
+
+
+def recompute_in_backward(module: nn.Module) -> None:
+    """As `recompute_activations`, for this one module."""
+    module.forward = partial(_forward, module)
+
+
+def _forward(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    forward = partial(type(module).forward, module)
+    if module.training and torch.is_grad_enabled():
+        return checkpoint(forward, *args, use_reentrant=False, **kwargs)
+    return forward(*args, **kwargs)

@@ -21,7 +21,7 @@ from tests.panoptic import (
     panoptic_model,
     stock_detector,
 )
-from tests.tiny import batch, losses, sample
+from tests.tiny import batch, build, losses, narrow, sample
 
 POINTS = {"model.detector.train_cfg.num_points": 64}
 
@@ -195,3 +195,21 @@ def test_psg_configs_name_the_checkpoints_that_mmdet_lists(name):
     listed = Path(mmdet.__file__).with_name(".mim") / "configs/mask2former/metafile.yml"
     url = load_config(f"dsgg_{name}_psg").model.pretrained.checkpoint
     assert f"Weights: {url}\n" in listed.read_text() and f"mask2former_{name}" in url
+
+
+def test_recomputing_keeps_less_and_gives_the_same_gradients():
+    def step(recompute):
+        cfg = load_config("dsgg_r50_psg", POINTS).model
+        cfg.adapter.recompute = recompute
+        narrow(cfg)
+        model, kept = build(cfg), []
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda tensor: kept.append(tensor.numel()) or tensor, lambda tensor: tensor
+        ):
+            loss = model.parse_losses(losses(model, mixed_batch()))[0]
+        loss.backward()
+        return sum(kept), [p.grad for p in model.parameters() if p.requires_grad]
+
+    (more, expected), (less, gradients) = step(False), step(True)
+    assert less < more
+    torch.testing.assert_close(gradients, expected)

@@ -17,7 +17,7 @@ model = dict(
         "mask2former_r50_8xb2-lsj-50e_coco-panoptic/"
         "mask2former_r50_8xb2-lsj-50e_coco-panoptic_20230118_125535-54df384a.pth",
     ),
-    adapter=dict(type="Mask2FormerAdapter"),
+    adapter=dict(type="Mask2FormerAdapter", recompute=True),
     detector=dict(
         type="Mask2Former",
         backbone=dict(

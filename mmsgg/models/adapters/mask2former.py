@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
+from mmdet.models.backbones.resnet import Bottleneck
 from mmdet.structures import DetDataSample, SampleList
 from mmdet.structures.bbox import bbox_xyxy_to_cxcywh
 from mmengine.config import ConfigDict
@@ -20,6 +21,7 @@ from mmsgg.models.assigners import solve
 from mmsgg.models.structures import ImageFeatures, Queries
 from mmsgg.registry import MODELS
 from mmsgg.upstream.meshgrid import silence_meshgrid
+from mmsgg.upstream.recomputing import recompute_in_backward
 
 
 @dataclass
@@ -41,6 +43,8 @@ class Mask2FormerAdapter(Adapter):
         no_object_weight: of unmatched queries in the class loss.
         segment_score: entities above this score compete for the pixels of the panoptic map.
         min_visible: the share of its own area that an entity must win to stay in that map.
+        recompute: keep no activations inside the pixel decoder's encoder layers or a ResNet's
+            blocks, and compute them again in the backward pass.
     """
 
     def __init__(
@@ -50,6 +54,7 @@ class Mask2FormerAdapter(Adapter):
         no_object_weight: float = 0.1,
         segment_score: float = 0.8,
         min_visible: float = 0.8,
+        recompute: bool = False,
     ) -> None:
         # mmdet expects stuff last and rebuilds it from a semantic map, which would renumber the
         # ends of relations. To the detector, every class is so a thing.
@@ -60,6 +65,12 @@ class Mask2FormerAdapter(Adapter):
         self.detector = MODELS.build(detector)
         silence_meshgrid()
         self.head = self.detector.panoptic_head
+        if recompute:
+            # A norm that follows the batch would count it twice.
+            frozen = getattr(self.detector.backbone, "norm_eval", False)
+            blocks = [m for m in self.detector.backbone.modules() if isinstance(m, Bottleneck)]
+            for layer in (*self.head.pixel_decoder.encoder.layers, *blocks * frozen):
+                recompute_in_backward(layer)
         self.embed_dims = self.head.decoder_embed_dims
         self.segment_score, self.min_visible = segment_score, min_visible
         self.stuff: set[int] = set()

@@ -9,6 +9,7 @@ from mmcv.ops.multi_scale_deform_attn import (
     MultiScaleDeformableAttnFunction,
 )
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from mmsgg.upstream.compiled_ops import has_compiled_ops
 
@@ -45,13 +46,41 @@ def sample_deformably(value: Tensor, shapes: Tensor, locations: Tensor, weights:
     upper = weights - lower
     upper_right, lower_right = upper * right, lower * right
     shares = torch.cat([upper - upper_right, upper_right, lower - lower_right, lower_right], -1)
-    summed = F.embedding_bag(
-        corners.view(-1, shares.shape[-1]),
-        table.flatten(0, 2),
-        per_sample_weights=shares.flatten(0, 2),
-        mode="sum",
-    )
-    return summed.view(batch, queries, -1)
+    bags = corners.view(-1, shares.shape[-1]), table.flatten(0, 2), shares.flatten(0, 2)
+    return _Bags.apply(*bags).view(batch, queries, -1)
+
+
+class _Bags(torch.autograd.Function):
+    """[N, d] the sums of `rows` [N, K] of `table` [T, d], weighted by `shares` [N, K].
+
+    The table's gradient is the same kind of sum, with a bag for each of its rows. PyTorch's own
+    adds one row at a time, and takes several times as long.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, table: Tensor, shares: Tensor) -> Tensor:
+        ctx.save_for_backward(rows, table, shares)
+        return F.embedding_bag(rows, table.detach(), per_sample_weights=shares.detach(), mode="sum")
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor]:
+        (rows, table, shares), gradient = ctx.saved_tensors, gradient.contiguous()
+        bags = torch.arange(len(rows), dtype=rows.dtype, device=rows.device)
+        bag_of = bags[:, None].expand_as(rows).flatten()
+        of_shares = torch.ops.aten._embedding_bag_per_sample_weights_backward(
+            gradient, table, rows.flatten(), bags * rows.shape[1], bag_of, 0
+        )
+        ranked, order = rows.flatten().sort(stable=True)
+        every = torch.arange(len(table), dtype=rows.dtype, device=rows.device)
+        of_table = F.embedding_bag(
+            bag_of.index_select(0, order),
+            gradient,
+            torch.searchsorted(ranked, every, out_int32=True),
+            per_sample_weights=shares.detach().flatten().index_select(0, order),
+            mode="sum",
+        )
+        return None, of_table, of_shares.view_as(shares)
 
 
 def _bordered(value: Tensor, shapes: list[list[int]]) -> Tensor:
@@ -104,7 +133,8 @@ class FusedDeformableAttention(MultiScaleDeformableAttention):
         cells = _widened(cells).unflatten(-1, (self.num_heads, -1))
         locations = self._locations(query, reference_points, spatial_shapes)
         weights = _widened(self.attention_weights(query)).unflatten(-1, (self.num_heads, -1))
-        weights = weights.softmax(-1).view(locations.shape[:-1])
+        # Along an outer axis, since a CPU does not vectorise a softmax over a dozen values.
+        weights = weights.flatten(1, 2).mT.softmax(1).mT.contiguous().view(locations.shape[:-1])
         if _has_kernel(cells):
             attended = MultiScaleDeformableAttnFunction.apply(
                 cells, spatial_shapes, level_start_index, locations, weights, self.im2col_step
