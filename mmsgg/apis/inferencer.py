@@ -33,6 +33,7 @@ from mmsgg.engine.model_file import read_model
 from mmsgg.errors import InputError
 from mmsgg.models.adapters import Adapter
 from mmsgg.models.heads.sgtr import SGTRHead
+from mmsgg.models.layers.onednn import bound_kernel_caches
 
 MAX_BATCH = 16
 # A batch ends at this many network-input pixels. A CPU gains nothing from batching photographs.
@@ -94,6 +95,7 @@ class SceneGraphInferencer:
             raise InputError(f"the batch size must be at least 1, not {batch_size}")
         self.batch_size, self.progress, self.fast = batch_size, progress, fast
         self.device = _usable(device)
+        bound_kernel_caches()
         path = Path(default_model() if model is None else model)
         if path.suffix.lower() == SUFFIX:
             if device is not None and self.device.type != "cpu":

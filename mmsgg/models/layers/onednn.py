@@ -5,6 +5,7 @@ AVX-512 unused on AMD's processors and so runs at half their speed. oneDNN also 
 and a ReLU while its output is still in registers.
 """
 
+import os
 from typing import Any
 
 import torch
@@ -16,6 +17,13 @@ AVAILABLE = torch.backends.mkldnn.is_available() and (
     torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
 MIN_WORK = 2**22  # Multiplications, below which the call costs more than it saves.
+
+
+def bound_kernel_caches() -> None:
+    """Keeps the kernels of a few picture sizes, not of dozens, which would scatter over the heap
+    and pin gigabytes of it. It holds for the process, if called before its first convolution."""
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
 
 
 def is_traced() -> bool:
