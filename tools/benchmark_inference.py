@@ -1,10 +1,24 @@
-"""Times model files and ONNX files through the inferencer, and scores them, on the same images."""
+"""Times model files and ONNX files through the inferencer, and scores them, on the same images.
+
+A model file is run in fp32 and in fast mode. Times are CPU times, from the file to the graph.
+"""
 
 import argparse
 import time
+from collections.abc import Callable
+from typing import Any
 
 from mmsgg import SceneGraphInferencer, formats
 from mmsgg.evaluation import Evaluator, Options
+
+
+def timed(function: Callable, clock: Callable[[], float], seconds: list[float]) -> Callable:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        start, result = clock(), function(*args, **kwargs)
+        seconds.append(clock() - start)
+        return result
+
+    return run
 
 
 def main() -> None:
@@ -14,21 +28,28 @@ def main() -> None:
     parser.add_argument("--split", default="val")
     parser.add_argument("--protocol", default="vg")
     parser.add_argument("--limit", type=int, default=200, help="how many images")
+    parser.add_argument("--no-scores", action="store_true", help="halves the time")
     args = parser.parse_args()
 
     truths = formats.read(args.data, args.split)
     paths = [truths.picture_path(i) for i in range(min(args.limit, len(truths)))]
     evaluator = Evaluator(truths.vocabulary, Options(args.protocol))
     for model in args.models:
-        infer = SceneGraphInferencer(model, "cpu", progress=False)
-        infer(paths[:2])
-        start = time.process_time()
-        infer(paths)
-        each = 1000 * (time.process_time() - start) / len(paths)
-        graphs = infer(paths, top_k=1000)
-        result = evaluator.result([evaluator.match(truths[i], g) for i, g in enumerate(graphs)])
-        scores = ", ".join(f"{name} {result[name]:.2f}" for name in ("R@20", "R@100"))
-        print(f"{model}: {each:.1f} CPU ms a picture, {scores}")
+        for fast in [False] if model.lower().endswith(".onnx") else [False, True]:
+            infer = SceneGraphInferencer(model, "cpu", progress=False, fast=fast)
+            infer(paths[:2])
+            whole: list[float] = []
+            steps: list[float] = []
+            # Pictures are read on another thread meanwhile, which this clock leaves out.
+            infer.model.test_step = timed(infer.model.test_step, time.thread_time, steps)
+            timed(infer, time.process_time, whole)(paths)
+            line = f"{1000 * whole[0] / len(paths):.1f} CPU ms a picture"
+            line += f", {sum(steps) / whole[0]:.0%} of it in the model"
+            if not args.no_scores:
+                graphs = enumerate(infer(paths, top_k=1000))
+                result = evaluator.result([evaluator.match(truths[i], g) for i, g in graphs])
+                line += "".join(f", {name} {result[name]:.2f}" for name in ("R@20", "R@100"))
+            print(f"{model}{' (fast)' * fast}: {line}", flush=True)
 
 
 if __name__ == "__main__":
