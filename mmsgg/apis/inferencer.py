@@ -26,7 +26,6 @@ from mmsgg.apis.onnx_file import SUFFIX, ExportedModel, read_exported
 from mmsgg.apis.prediction import Prediction
 from mmsgg.apis.selection import SelectingDecoder, Selection, drop_unrelated, name_ids
 from mmsgg.apis.sources import Input, Source, find_pictures
-from mmsgg.datasets import build_pipeline
 from mmsgg.engine.fast import fast_mode
 from mmsgg.engine.graphs import to_graph
 from mmsgg.engine.model_file import read_model
@@ -108,7 +107,7 @@ class SceneGraphInferencer:
             stored = read_model(path)
             self.model = stored.build().to(self.device)
         self.vocabulary = stored.vocabulary
-        self.pipeline = build_pipeline(stored.config.pipeline)
+        self.pipeline = stored.build_pipeline()
         self._decoder = self.model.decoder
         self._lock = Lock()
 

@@ -35,6 +35,8 @@ def score(
     """
     if out:
         _check_replaceable(Path(out))
+    if not cfg.get("test_dataloader"):
+        raise InputError("the config has no test_dataloader")
     cfg = deepcopy(cfg)
     cfg.work_dir = str(Path(cfg.get("work_dir") or runs.default_work_dir(cfg), "test"))
     cfg.load_from, cfg.resume = str(model), False

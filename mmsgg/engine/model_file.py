@@ -4,6 +4,7 @@ A model file is safetensors. Its metadata holds `format_version` and, each as JS
 model and its picture pipeline), `vocabulary` and `predicate_counts`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, is_tensor
 
+from mmsgg.datasets import PackSceneGraph, build_pipeline
 from mmsgg.engine.stored_config import changes, checking_names, from_stored, to_stored
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
@@ -39,13 +41,23 @@ class StoredModel:
 
     def build(self) -> SceneGraphModel:
         """The model as it was saved, in evaluation mode."""
-        try:
-            with checking_names(self.config.model):
-                model = MODELS.build(self.config.model)
-        except (TypeError, ValueError, LookupError, AttributeError, AssertionError) as error:
-            raise InputError(f"{self.path}: its config does not build: {error}") from error
+        model = self._built(MODELS.build, self.config.model)
         self.load_into(model)
         return model.eval()
+
+    def build_pipeline(self) -> Callable[[dict], dict]:
+        """The transforms that make the network's input from a picture."""
+        pipeline = self._built(build_pipeline, self.config.pipeline)
+        if not any(isinstance(step, PackSceneGraph) for step in pipeline.transforms[-1:]):
+            raise InputError(f"{self.path}: its pipeline does not end with PackSceneGraph")
+        return pipeline
+
+    def _built(self, build: Callable, part: Any) -> Any:
+        try:
+            with checking_names(part):
+                return build(part)
+        except (TypeError, ValueError, LookupError, AttributeError, AssertionError) as error:
+            raise InputError(f"{self.path}: its config does not build: {error}") from error
 
     def load_into(self, model: SceneGraphModel) -> None:
         """Gives `model` these weights and this vocabulary; anything missing is an error."""

@@ -135,6 +135,13 @@ def test_a_pickle_of_another_shape_is_named(tmp_path, content):
         read_model(tmp_path / "OTHER.PTH")
 
 
+@pytest.mark.parametrize("pipeline", [[], [5], [{"type": "Resize"}]])
+def test_a_damaged_pipeline_is_named(edited, pipeline):
+    path = edited(lambda header, _: header["config"].update(pipeline=pipeline))
+    with pytest.raises(InputError, match=r"edited\.safetensors: its (pipeline|config)"):
+        read_model(path).build_pipeline()
+
+
 @pytest.mark.parametrize("name", ["cut.safetensors", "cut.pth"])
 def test_a_cut_off_file_is_named(original, tmp_path, name):
     (tmp_path / name).write_bytes(original[0].read_bytes()[:5000])
