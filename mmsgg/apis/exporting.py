@@ -16,7 +16,6 @@ from torch import Tensor
 
 from mmsgg.apis.onnx_file import SUFFIX, parts, read_exported, require
 from mmsgg.apis.onnx_network import INPUT, Network, flattened, output_names
-from mmsgg.datasets import build_pipeline
 from mmsgg.engine.model_file import StoredModel, make_header, read_model
 from mmsgg.errors import InputError
 from mmsgg.graph.files import replacing
@@ -109,7 +108,7 @@ def _write(proto: Any, stored: StoredModel, model: SceneGraphModel, path: Path) 
 def _check(stored: StoredModel, model: SceneGraphModel, path: Path) -> dict[str, float]:
     """Reads the file as `predict` will, and runs it beside the model's ordinary path."""
     _, exported = read_exported(path)
-    pipeline, largest = build_pipeline(stored.config.pipeline), dict[str, float]()
+    pipeline, largest = stored.build_pipeline(), dict[str, float]()
     for width, height in CHECKED_SIZES:
         packed = pipeline({"img": _pattern(width, height)})
         batch = model.data_preprocessor({name: [value] for name, value in packed.items()})
