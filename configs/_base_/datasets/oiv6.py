@@ -1,23 +1,13 @@
 # Open Images V6: 601 entity classes and 30 predicates.
-_base_ = "benchmark.py"
+_base_ = "benchmark_600.py"
 
 data_root = "data/oiv6"
 
 # SGTR's sizes: a shorter side of 480 to 720, and a longer one of at most 1000.
 scales = [(side, 1000) for side in range(480, 721, 24)]
-train_pipeline = [
-    dict(type="LoadPicture"),
-    dict(type="LoadSceneGraph"),
-    dict(type="SceneGraphFlip", prob=0.5),
-    dict(type="RandomChoiceResize", scales=scales, keep_ratio=True),
-    dict(type="PackSceneGraph"),
-]
-test_pipeline = [
-    dict(type="LoadPicture"),
-    dict(type="LoadSceneGraph"),
-    dict(type="Resize", scale=(1000, 720), keep_ratio=True),
-    dict(type="PackSceneGraph"),
-]
+train_pipeline, test_pipeline = _base_.train_pipeline, _base_.test_pipeline
+train_pipeline[3].scales = scales
+test_pipeline[2].scale = (1000, 720)
 
 train_dataloader = dict(dataset=dict(data_root=data_root, pipeline=train_pipeline))
 val_dataloader = dict(dataset=dict(data_root=data_root, pipeline=test_pipeline))

@@ -1,0 +1,9 @@
+# What SGTR+ changes in SGTR's head. Two bases may not both set `model`, so a config takes this
+# variable out of its `_base_`.
+plus_changes = dict(
+    num_decoder_layers=2,
+    anchors=dict(type="EntityAnchors", temperature=dict(initial=1.0, rate=100.0)),
+    decoder_layer=dict(indicator=dict(type="RoILookup")),
+    copied_layers=1,  # Boxes correct their anchors here, so DETR's box layers do not fit.
+    neck=dict(type="UnifiedAssembler", temperature=dict(initial=1.0, rate=100.0)),
+)
