@@ -16,11 +16,9 @@ from mmsgg.graph import Annotations, SceneGraph
 from mmsgg.graph.files import replacing
 from mmsgg.graph.predictions import read_predictions
 from mmsgg.report import gallery
+from mmsgg.report.chart import recall_chart
 from mmsgg.report.comparison import DRAWN_K
 from mmsgg.report.confusions import confusion_tables, predicate_pairs
-
-# The scatter chart's plot area, and the room that a name takes, in its own units.
-WIDTH, HEIGHT, LETTER, LINE = 900, 300, 6.6, 13
 
 
 def write_report(
@@ -46,7 +44,7 @@ def write_report(
         results=[(each, _by_measure(each)) for each in (result, *further_results(result))],
         predicates=predicates,
         trained=training_counts(evaluator.seen, (), [1]) is not None,
-        chart=_chart([row for row in predicates if row["count"]]),
+        chart=recall_chart([row for row in predicates if row["count"]]),
         drawn_k=DRAWN_K,
         **_second_pass(evaluator, truths, matched),
     )
@@ -76,29 +74,6 @@ def _predicates(result: dict[str, Any], evaluator: Evaluator) -> list[dict[str, 
     for row in rows:
         row["bar"] = 100 * math.log1p(row["frequency"]) / most
     return sorted(rows, key=lambda row: (-row["frequency"], row["name"]))
-
-
-def _chart(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    """Recall over log frequency. A point is named if there is room, the commonest first."""
-    logs = [math.log10(max(row["frequency"], 1)) for row in rows]
-    low, high = math.floor(min(logs)), math.floor(max(logs)) + 1
-    points = [
-        {**row, "x": WIDTH * (log - low) / (high - low), "y": HEIGHT * (1 - row["R@100"] / 100)}
-        for row, log in zip(rows, logs, strict=True)
-    ]
-    taken = [(p["x"] - 4, p["x"] + 4, p["y"]) for p in points]
-    for point in points:
-        x, y = point["x"], point["y"]
-        length = LETTER * sum(1 if c.isascii() else 2 for c in point["name"])
-        sides = {"start": (x + 7, x + 7 + length), "end": (x - 7 - length, x - 7)}
-        for side, (left, right) in sides.items():
-            clash = any(left < b and a < right and abs(y - row) < LINE for a, b, row in taken)
-            if left > 0 and right < WIDTH and not clash:
-                taken.append((left, right, y))
-                point["side"] = side
-                break
-    ticks = [(WIDTH * (power - low) / (high - low), 10**power) for power in range(low, high + 1)]
-    return {"width": WIDTH, "height": HEIGHT, "points": points, "ticks": ticks}
 
 
 def _second_pass(evaluator: Evaluator, truths: Annotations, matched: MatchedFile) -> dict[str, Any]:

@@ -10,14 +10,13 @@ from mmsgg.visualization.canvas import GREY, INK, WHITE, Canvas, Colour, mix
 from mmsgg.visualization.fonts import drawable, text_width
 from mmsgg.visualization.layout import ARROW, Layout, Pair, lay_out
 from mmsgg.visualization.view import Node, View
+from mmsgg.visualization.words import Word, words_width, write_words
 
 NODE_TEXT, LABEL_TEXT, SCORE_TEXT = 15, 14, 11
-NODE_HEIGHT, LINE_HEIGHT, WORD_GAP, BORDER = 28, 18, 5, 2
+NODE_HEIGHT, LINE_HEIGHT, BORDER = 28, 18, 2
 # Pillow does not smooth shapes, so they are drawn this many times too large.
 OVERSAMPLING = 3
 MAX_SMOOTHED_PIXELS = 16e6
-
-Word = tuple[str, float, Colour]  # Text, size, colour.
 
 
 @dataclass(frozen=True)
@@ -29,18 +28,6 @@ class Verdict:
 
 
 HIT, MISS = Verdict("✓", (16, 128, 64)), Verdict("✗", (200, 40, 40))
-
-
-def words_width(words: list[Word]) -> float:
-    return sum(text_width(text, size) + WORD_GAP for text, size, _ in words) - WORD_GAP
-
-
-def write_words(canvas: Canvas, x: float, y: float, words: list[Word]) -> None:
-    """Writes a line that starts at x."""
-    for text, size, colour in words:
-        width = text_width(text, size)
-        canvas.text(x + width / 2, y, text, size, colour)
-        x += width + WORD_GAP
 
 
 def draw_diagram(

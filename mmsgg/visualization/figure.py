@@ -9,20 +9,21 @@ from PIL import Image
 from mmsgg.errors import InputError
 from mmsgg.graph import SceneGraph
 from mmsgg.visualization.canvas import GREY, INK, Canvas
-from mmsgg.visualization.diagram import (
-    HIT,
-    MISS,
-    Verdict,
-    Word,
-    draw_diagram,
-    words_width,
-    write_words,
-)
+from mmsgg.visualization.checks import SCALES, check_picture, check_range
+from mmsgg.visualization.diagram import HIT, MISS, Verdict, draw_diagram
 from mmsgg.visualization.photograph import draw_photograph, fit
 from mmsgg.visualization.view import Node, View, choose, nodes_of, paired_nodes
+from mmsgg.visualization.words import (
+    CAPTION_HEIGHT,
+    CAPTION_TEXT,
+    MARGIN,
+    Word,
+    words_width,
+    write_caption,
+)
 
 MAX_DRAWN = 200
-MARGIN, GAP, CAPTION_HEIGHT, CAPTION_TEXT = 12, 28, 28, 13
+GAP = 28
 # The photograph grows with the diagram beside it, between these heights.
 PHOTO_HEIGHTS = 440, 640
 PHOTO_ASPECT = 1.5
@@ -65,7 +66,7 @@ def draw_graph(
     """
     check_range("max_relations", max_relations, 0, MAX_DRAWN)
     check_range("max_entities", max_entities, 0, MAX_DRAWN)
-    check_range("scale", scale, 0.25, 4)
+    check_range("scale", scale, *SCALES)
     check_picture(picture, graph)
     view = choose(graph, max_relations, max_entities)
     if truth is None:
@@ -82,25 +83,6 @@ def draw_graph(
     if hits is not None:
         _mark(rows[0], rows[1], list(hits))
     return _compose(picture, rows, scale)
-
-
-def check_range(name: str, value: float, low: float, high: float) -> None:
-    if not low <= value <= high:
-        raise InputError(f"{name} must be from {low} to {high}, not {value}")
-
-
-def check_picture(picture: np.ndarray, graph: SceneGraph) -> None:
-    if picture.dtype != np.uint8 or picture.shape[2:] != (3,) or not picture.size:
-        raise InputError(
-            f"image {graph.key}: a picture is uint8 [H, W, 3], "
-            f"not {picture.dtype} {list(picture.shape)}"
-        )
-    height, width = picture.shape[:2]
-    if graph.width not in (None, width) or graph.height not in (None, height):
-        raise InputError(
-            f"image {graph.key}: the graph is for {graph.width}x{graph.height} pixels, "
-            f"but the picture has {width}x{height}"
-        )
 
 
 def _mark(predicted: _Row, true: _Row, hits: list[tuple[int, int]]) -> None:
@@ -150,7 +132,7 @@ def _compose(picture: np.ndarray, rows: list[_Row], scale: float) -> Image.Image
     bottom = sum(heights) + MARGIN * len(rows) + CAPTION_HEIGHT * sum(map(bool, captions))
     canvas, y = Canvas.blank(right + MARGIN, bottom + MARGIN, scale), float(MARGIN)
     for caption, pane, diagram, height in zip(captions, panes, diagrams, heights, strict=True):
-        write_words(canvas, MARGIN, y + CAPTION_HEIGHT / 2 - 3, caption)
+        write_caption(canvas, MARGIN, y, caption)
         y += CAPTION_HEIGHT * bool(caption)
         canvas.paste(pane, MARGIN, y + (height - pane.height / scale) / 2)
         canvas.paste(diagram, left, y + (height - diagram.height / scale) / 2)

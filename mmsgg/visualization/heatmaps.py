@@ -7,17 +7,18 @@ from PIL import Image
 
 from mmsgg.graph import SceneGraph
 from mmsgg.visualization.canvas import GREY, INK, Canvas
-from mmsgg.visualization.diagram import Word, words_width, write_words
-from mmsgg.visualization.figure import (
-    CAPTION_HEIGHT,
-    CAPTION_TEXT,
-    MARGIN,
-    check_picture,
-    check_range,
-)
+from mmsgg.visualization.checks import SCALES, check_picture, check_range
 from mmsgg.visualization.fonts import drawable
 from mmsgg.visualization.photograph import draw_photograph, fit
 from mmsgg.visualization.view import choose, nodes_of
+from mmsgg.visualization.words import (
+    CAPTION_HEIGHT,
+    CAPTION_TEXT,
+    MARGIN,
+    Word,
+    words_width,
+    write_caption,
+)
 
 PANE = 380, 290
 MAX_ROWS = 20
@@ -40,7 +41,7 @@ def draw_attention(
         max_relations: how many rows, up to 20. `scale` is as in `draw_graph`.
     """
     check_range("max_relations", max_relations, 1, MAX_ROWS)
-    check_range("scale", scale, 0.25, 4)
+    check_range("scale", scale, *SCALES)
     check_picture(picture, graph)
     view = choose(graph, max_relations, 0)
     nodes, photo = nodes_of(view), fit(picture, PANE[0] * scale, PANE[1] * scale)
@@ -77,6 +78,6 @@ def _grid(rows: list[list[tuple[list[Word], Image.Image]]], scale: float) -> Ima
     for y, row in enumerate(rows):
         for x, (words, pane) in enumerate(row):
             left, top = MARGIN + x * width, MARGIN + y * height
-            write_words(canvas, left, top + CAPTION_HEIGHT / 2 - 3, words)
+            write_caption(canvas, left, top, words)
             canvas.paste(pane, left, top + CAPTION_HEIGHT)
     return canvas.image
