@@ -4,8 +4,8 @@ import argparse
 import math
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
+from mmsgg.cli import exit_status
 from mmsgg.cli.options import add_config_arguments, read_config
 from mmsgg.errors import InputError
 
@@ -24,8 +24,6 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 def run(args: argparse.Namespace) -> None:
     if not all(map(math.isfinite, args.taus or ())):
         raise InputError("--taus takes finite numbers")
-    if args.launcher != "none":
-        raise InputError("the sweep runs in one process; leave out --launcher")
 
     from mmsgg.apis import runs, sweep
     from mmsgg.graph.files import replacing
@@ -37,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"the {args.split} split has no relations to recall")
     rows = [["tau", *COLUMNS]]
     rows += [[f"{tau:g}", *(f"{r[name]:.2f}" for name in COLUMNS)] for tau, r in results.items()]
-    table = Path(cfg.get("work_dir") or runs.default_work_dir(cfg), "sweep", f"{args.split}.csv")
+    table = runs.work_dir(cfg) / sweep.FOLDER / f"{args.split}.csv"
     with replacing(table) as partial:
         partial.write_text("".join(",".join(row) + "\n" for row in rows))
     plot_tradeoff(results, table.with_suffix(".png"))
@@ -45,12 +43,9 @@ def run(args: argparse.Namespace) -> None:
     print(f"\nWritten to {table} and {table.with_suffix('.png')}")
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    try:
-        run(parse(argv))
-    except (InputError, OSError) as error:
-        sys.exit(f"sweep_adjustment: error: {error}")
+def main(argv: Sequence[str] | None = None) -> int:
+    return exit_status(run, parse(argv))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

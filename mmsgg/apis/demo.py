@@ -12,9 +12,7 @@ from mmsgg.datasets.scenes_dataset import SIZES, cached_scenes
 from mmsgg.engine.checkpoint_hook import MODEL_FILE
 from mmsgg.evaluation import Evaluator, Options
 from mmsgg.evaluation.baseline import FrequencyBaseline
-from mmsgg.formats.pictures import read_picture
 from mmsgg.graph import Annotations
-from mmsgg.visualization import draw_graph
 
 CONFIG = "dsgg_tiny_shapes"
 DRAWN = 6
@@ -43,4 +41,4 @@ def _draw(work_dir: Path, scenes: Annotations) -> None:
     graphs = SceneGraphInferencer(work_dir / MODEL_FILE)(paths)
     (work_dir / PICTURES).mkdir(exist_ok=True)
     for path, graph in zip(paths, graphs, strict=True):
-        draw_graph(read_picture(path), graph).save(work_dir / PICTURES / path.name)
+        graph.draw().save(work_dir / PICTURES / path.name)

@@ -1,6 +1,5 @@
 """Boxes that users already have, among which a model finds the relations."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from mmsgg.apis.sources import Source
 from mmsgg.errors import InputError
 from mmsgg.formats.base import read_json
 from mmsgg.graph import Box
+from mmsgg.graph.records import composed
 
 
 @dataclass
@@ -79,4 +79,4 @@ def read_given(path: Path, sources: Sequence[Source]) -> list[Given | None]:
 
 def _composed(name: str | int) -> str:
     """macOS stores an accent apart from its letter, and a keyboard does not."""
-    return unicodedata.normalize("NFC", str(name))
+    return composed(str(name))

@@ -10,11 +10,11 @@ import torch
 from mmengine.config import Config
 
 from mmsgg.apis import runs
-from mmsgg.engine.labels_hook import graph_metrics
 from mmsgg.errors import InputError
 from mmsgg.registry import RUNNERS
 
 TAUS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1.0)
+FOLDER = "sweep"
 
 
 @torch.no_grad()
@@ -24,10 +24,8 @@ def sweep_adjustment(
     """The result of `mmsgg test` for each `logit_adjust_tau`. Only the decoder runs again."""
     runner = RUNNERS.build(_scoring_config(cfg, model_file, split))
     loop, model = runner.test_loop, runner.model.eval()
-    if not graph_metrics(loop):
-        raise InputError("the evaluator needs a SceneGraphMetric")
     runner.load_or_resume()
-    metrics = {tau: deepcopy(graph_metrics(loop)[0]) for tau in sorted(taus)}
+    metrics = {tau: deepcopy(runs.main_metric(loop)) for tau in sorted(taus)}
     for metric in metrics.values():
         metric.options, metric.out_file = replace(metric.options, task=model.task), None
     for batch in loop.dataloader:
@@ -43,18 +41,15 @@ def sweep_adjustment(
 
 
 def _scoring_config(cfg: Config, model_file: str | Path, split: str) -> Config:
-    cfg = deepcopy(cfg)
-    cfg.work_dir = str(Path(cfg.get("work_dir") or runs.default_work_dir(cfg), "sweep"))
-    cfg.load_from, cfg.resume, cfg.launcher = str(model_file), False, "none"
+    cfg = runs.with_shared_holdout(cfg)
     if split == "val" and cfg.get("val_dataloader"):
         cfg.test_dataloader = cfg.val_dataloader
-    dataset = cfg.test_dataloader.dataset
+    cfg = runs.scoring_config(cfg, model_file, FOLDER)
+    cfg.launcher, dataset = "none", cfg.test_dataloader.dataset
     if not runs.has_split(dataset, split):
         raise InputError(
             f"{dataset.data_root} has no {split} split. Choose the weight on pictures that "
             "training held out (the dataset option holdout), or name a split with --split"
         )
     dataset.split = split
-    for stage in "train", "val":
-        runs.drop_stage(cfg, stage)
     return cfg

@@ -1,6 +1,5 @@
 """Scoring a trained model."""
 
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -35,29 +34,23 @@ def score(
     """
     if out:
         _check_replaceable(Path(out))
-    if not cfg.get("test_dataloader"):
-        raise InputError("the config has no test_dataloader")
-    cfg = deepcopy(cfg)
-    cfg.work_dir = str(Path(cfg.get("work_dir") or runs.default_work_dir(cfg), "test"))
-    cfg.load_from, cfg.resume = str(model), False
+    cfg = runs.with_shared_holdout(cfg)
+    training = cfg.get("train_dataloader")
+    cfg = runs.scoring_config(cfg, model, "test")
     if split:
         cfg.test_dataloader.dataset.split = split
     else:
         runs.choose_test_split(cfg)
     if show_dir:
         cfg.default_hooks.drawing = {"type": "DrawingHook", "out_dir": str(show_dir)}
-    training = cfg.get("train_dataloader")
-    for stage in "train", "val":
-        runs.drop_stage(cfg, stage)
 
     runner = RUNNERS.build(cfg)
-    for position, metric in enumerate(graph_metrics(runner.test_loop)):
-        if out and position == 0:
-            metric.out_file = out
-        if training and runs.has_split(training.dataset, training.dataset.split):
-            metric.seen_triplets = DATASETS.build(
-                {**training.dataset, "pipeline": ()}
-            ).seen_triplets()
+    if out:
+        runs.main_metric(runner.test_loop).out_file = out
+    if training and runs.has_split(training.dataset, training.dataset.split):
+        seen = DATASETS.build({**training.dataset, "pipeline": ()}).seen_triplets()
+        for metric in graph_metrics(runner.test_loop):
+            metric.seen_triplets = seen
     if fast:
         runner.logger.info(f"Fast mode, in {'bf16' if has_fast_bf16(get_device()) else 'fp32'}")
         # Around each step, since the test loop turns off any autocast that is around itself.

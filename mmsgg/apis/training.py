@@ -1,6 +1,5 @@
 """Training, from a config to a model file and its score."""
 
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +29,10 @@ def train(cfg: Config, overwrite: bool = False) -> dict[str, Any]:
     Args:
         overwrite: replace a run that the folder already holds, which is otherwise an error.
     """
-    cfg = deepcopy(cfg)
-    cfg.work_dir = cfg.get("work_dir") or runs.default_work_dir(cfg)
+    cfg = runs.with_shared_holdout(cfg)
+    cfg.work_dir = str(runs.work_dir(cfg))
     _choose_final_split(cfg)
+    _count_accumulated_steps(cfg)
     with locked(Path(cfg.work_dir), cfg.get("launcher", "none")):
         earlier = _files_to_replace(Path(cfg.work_dir), cfg.get("resume"), overwrite)
         runner = RUNNERS.build(cfg)
@@ -68,7 +68,7 @@ def scale_learning_rate(cfg: Config) -> None:
 
 def shorten_to_smoke_test(cfg: Config) -> None:
     """A few steps and a short validation, to try a config and its data before a long run."""
-    cfg.work_dir = cfg.get("work_dir") or runs.default_work_dir(cfg, "_smoke")
+    cfg.work_dir = str(runs.work_dir(cfg, "_smoke"))
     cfg.smoke = True
     cfg.train_cfg.max_iters = SMOKE_STEPS
     cfg.default_hooks.logger.interval = 1
@@ -103,6 +103,12 @@ def _choose_final_split(cfg: Config) -> None:
     if not cfg.get("test_dataloader"):
         raise InputError("the config has neither a usable val_dataloader nor a test_dataloader")
     runs.choose_test_split(cfg)
+
+
+def _count_accumulated_steps(cfg: Config) -> None:
+    """MMEngine scales the learning rate by one step's batch, however many steps an update takes."""
+    if "base_batch_size" in (cfg.get("auto_scale_lr") or {}) and cfg.auto_scale_lr.get("enable"):
+        cfg.auto_scale_lr.base_batch_size /= cfg.optim_wrapper.get("accumulative_counts", 1)
 
 
 class _Replacing(Hook):

@@ -7,12 +7,14 @@ status or None. Modules import their heavy dependencies inside `run`, so `--help
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from mmsgg import __version__
 from mmsgg.errors import InputError, NonFiniteError
 
+# These end a command with their message alone.
+PLAIN_ERRORS = (InputError, NonFiniteError, OSError)
 COMMANDS = {
     "demo": "train a tiny model on generated scenes, score it and draw some graphs",
     "train": "train a config",
@@ -24,7 +26,8 @@ COMMANDS = {
 }
 
 
-def _parse(argv: Sequence[str]) -> argparse.Namespace:
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    """A command line's arguments, with the command's function as `run`."""
     parser = argparse.ArgumentParser(prog="mmsgg", description="Scene graph generation.")
     parser.add_argument("--version", action="version", version=f"mmsgg {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -39,13 +42,18 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
-    args = _parse(sys.argv[1:] if argv is None else argv)
+    args = parse(sys.argv[1:] if argv is None else argv)
+    return exit_status(args.run, args)
+
+
+def exit_status(run: Callable[[argparse.Namespace], int | None], args: argparse.Namespace) -> int:
+    """Runs a command or a tool, and turns a user's mistake into one message."""
     try:
-        return args.run(args) or 0
+        return run(args) or 0
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (InputError, NonFiniteError, OSError) as error:
+    except PLAIN_ERRORS as error:
         print(f"mmsgg: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

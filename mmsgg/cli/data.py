@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from mmsgg.cli.output import say
 from mmsgg.errors import InputError
 
 if TYPE_CHECKING:
+    from mmsgg.formats import Filters
     from mmsgg.formats.source import Source
     from mmsgg.graph import Annotations
 
@@ -69,14 +71,8 @@ def run(args: argparse.Namespace) -> None:
     args.work(Source(args.path), args)
 
 
-def printable(text: str) -> str:
-    """The text, with escapes for the letters that standard output's encoding lacks."""
-    encoding = sys.stdout.encoding or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
-
-
 def _report(args: argparse.Namespace, result: dict, lines: list[str]) -> None:
-    print(printable(json.dumps(result, indent=1) if args.json else "\n".join(lines)))
+    say(json.dumps(result, indent=1) if args.json else "\n".join(lines))
 
 
 def _check(source: "Source", args: argparse.Namespace) -> None:
@@ -121,17 +117,6 @@ def _stats(source: "Source", args: argparse.Namespace) -> None:
     _report(args, {"format": source.reader.NAME, **total, "splits": each}, lines + ranking)
 
 
-def _dataset_options(config: str, split: str) -> dict:
-    from mmsgg.apis.configs import load_config
-
-    loaders = load_config(config)
-    names = [f"{split}_dataloader", "test_dataloader"] if split != "all" else ["train_dataloader"]
-    for name in names:
-        if loaders.get(name):
-            return loaders[name].dataset.to_dict()
-    raise InputError(f"{config}: it has no {names[0]}")
-
-
 def _to_draw(annotations: "Annotations", args: argparse.Namespace) -> list[int]:
     indices = range(len(annotations))
     if args.image:
@@ -144,7 +129,6 @@ def _to_draw(annotations: "Annotations", args: argparse.Namespace) -> list[int]:
 
 def _samples(source: "Source", split: str, args: argparse.Namespace) -> Iterator[tuple]:
     """The pictures and records to draw."""
-    from mmsgg.formats import Filters
     from mmsgg.formats.pictures import read_picture
 
     if not args.config:
@@ -152,21 +136,11 @@ def _samples(source: "Source", split: str, args: argparse.Namespace) -> Iterator
         for i in _to_draw(annotations, args):
             yield read_picture(annotations.picture_path(i)), annotations[i]
         return
-    from mmsgg.datasets import build_pipeline
-    from mmsgg.datasets.seeding import seeded
-    from mmsgg.datasets.unpacking import unpack
+    from mmsgg.apis.preview import Preview
 
-    options = _dataset_options(args.config, split)
-    annotations = source.read(split, Filters.of(options.get("filters")))
-    pipeline, vocabulary = build_pipeline(options["pipeline"]), annotations.vocabulary
-    for i in _to_draw(annotations, args):
-        graph, path = annotations[i], str(annotations.picture_path(i))
-        with seeded((abs(args.seed), i)):
-            start = {"graph": graph, "vocabulary": vocabulary, "img_id": graph.key}
-            packed = pipeline(start | {"img_path": path})
-        if "gt_relations" not in packed["data_samples"]:
-            raise InputError(f"{args.config}: the {split} pipeline has no LoadSceneGraph")
-        yield unpack(packed, vocabulary)
+    preview = Preview(args.config, split)
+    annotations = source.read(split, preview.filters)
+    yield from preview.samples(annotations, _to_draw(annotations, args), args.seed)
 
 
 def _show(source: "Source", args: argparse.Namespace) -> None:
@@ -195,15 +169,22 @@ def _show(source: "Source", args: argparse.Namespace) -> None:
     _report(args, {"files": files}, files)
 
 
-def _convert(source: "Source", args: argparse.Namespace) -> None:
+def _filters(config: str | None, split: str) -> "Filters":
     from mmsgg.formats import Filters
+
+    if not config:
+        return Filters()
+    from mmsgg.apis.preview import Preview
+
+    return Preview(config, split).filters
+
+
+def _convert(source: "Source", args: argparse.Namespace) -> None:
     from mmsgg.formats.convert import convert
 
     parts, results, lines = {}, {}, []
     for split in source.chosen(args.split):
-        filters = Filters.of(
-            _dataset_options(args.config, split).get("filters") if args.config else {}
-        )
+        filters = _filters(args.config, split)
         filters.drop_missing_pictures |= args.skip_missing
         # A folder needs a split's name, and labels that have none are most likely for training.
         name = "train" if split == "all" else split

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from mmsgg.cli.options import print_result
+from mmsgg.cli.output import print_result
 
 OWN_FOLDER = Path("work_dirs", "demo")
 

@@ -8,7 +8,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mmsgg.cli.data import printable
+from mmsgg.cli.output import say
 from mmsgg.errors import InputError, suggestion
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> None:
     for warning in result["warnings"]:
         print(f"mmsgg: warning: {warning}", file=sys.stderr)
     text = json.dumps(result, indent=1) if args.json else format_result(result, args.per_predicate)
-    print(printable(text))
+    say(text)
     if args.report:
         from mmsgg.report import write_report
 
@@ -125,15 +125,15 @@ def _read_seen(path: Path, vocabulary: "Vocabulary", as_stored: bool) -> "Collec
 
 
 def _read_unseen(path: Path, vocabulary: "Vocabulary") -> "Collection[Triplet]":
-    import msgspec
-
+    from mmsgg.formats.base import read_json
     from mmsgg.graph.records import composed
 
     try:
-        listed = msgspec.json.decode(path.read_text("utf-8-sig"), type=list[tuple[str, str, str]])
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        cause = f"not a JSON list of [subject, predicate, object] names ({error})"
-        raise InputError(f"{path}: {cause}") from None
+        listed = read_json(path, list[tuple[str, str, str]])
+    except InputError as error:
+        raise InputError(
+            f"{error}; --unseen takes a JSON list of [subject, predicate, object]"
+        ) from None
     listed = [(composed(s), composed(p), composed(o)) for s, p, o in listed]
     entities, predicates = set(vocabulary.entities), set(vocabulary.predicates)
     for i, triplet in enumerate(listed):

@@ -3,15 +3,19 @@
 import argparse
 from pathlib import Path
 
+from mmsgg.cli.own_code import add_import_argument, import_own_code
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model file or a checkpoint")
     parser.add_argument("--out", required=True, type=Path, metavar="FILE.onnx")
+    add_import_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from mmsgg.apis.exporting import CHECKED_SIZES, export
 
+    import_own_code(args.imports)
     differences = export(args.model, args.out)
     print(f"Wrote {args.out} ({args.out.stat().st_size / 1e6:,.1f} MB).")
     print(f"Largest difference from PyTorch, on pictures of {len(CHECKED_SIZES)} sizes:")

@@ -19,8 +19,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from mmsgg.cli import _parse
-from mmsgg.errors import InputError, NonFiniteError
+from mmsgg.cli import PLAIN_ERRORS, parse
 
 FAILURE_FILE = "MMSGG_FAILURE_FILE"  # Set for the ranks alone.
 LOOPBACK = "127.0.0.1"
@@ -30,7 +29,7 @@ def launch(processes: str, argv: list[str]) -> int:
     """Starts this machine's ranks, waits for them, and returns the exit status."""
     if not processes.isdecimal() or not int(processes):
         return _fail(f"the number of processes must be 1 or more, not {processes!r}")
-    _parse(argv)  # So that a mistyped option is reported once, and not by every rank.
+    parse(argv)  # So that a mistyped option is reported once, and not by every rank.
     from torch.distributed import DistError
     from torch.distributed import run as torchrun
     from torch.distributed.elastic.multiprocessing.api import SignalException
@@ -102,13 +101,13 @@ def run_rank(launcher: int, argv: list[str], failure: Path) -> int:
     """Runs the command as one rank of the process `launcher`."""
     threading.Thread(target=_end_with, args=(launcher,), daemon=True).start()
     try:
-        args = _parse(argv)
+        args = parse(argv)
         args.run(args)
         from torch import distributed
 
         distributed.destroy_process_group()
         return 0
-    except (InputError, NonFiniteError, OSError) as error:
+    except PLAIN_ERRORS as error:
         message = str(error)
     except Exception:
         message = traceback.format_exc().rstrip()

@@ -1,8 +1,9 @@
-"""The options that `train` and `test` share with MMDetection's scripts."""
+"""The options of the commands and tools that read a config."""
 
 import argparse
 from typing import TYPE_CHECKING
 
+from mmsgg.cli.own_code import add_import_argument, import_own_code
 from mmsgg.errors import InputError
 
 if TYPE_CHECKING:
@@ -10,11 +11,16 @@ if TYPE_CHECKING:
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    """One config, its work folder, and the changes to it."""
     parser.add_argument(
         "config", metavar="CONFIG", help="a config file, or a shipped config's name"
     )
-    parser.add_argument("--data", metavar="DIR", help="a data set folder, in any supported format")
     parser.add_argument("--work-dir", metavar="D", help="default: work_dirs/ and the config's name")
+    add_change_arguments(parser)
+
+
+def add_change_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", metavar="DIR", help="a data set folder, in any supported format")
     parser.add_argument(
         "--cfg-options",
         nargs="+",
@@ -23,6 +29,10 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="K=V",
         help="set config values, as in train_cfg.max_epochs=5",
     )
+    add_import_argument(parser)
+
+
+def add_launcher_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--launcher",
         choices=["none", "pytorch", "slurm", "mpi"],
@@ -32,40 +42,41 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--local-rank", "--local_rank", type=int, help=argparse.SUPPRESS)
 
 
-def read_config(args: argparse.Namespace) -> "Config":
-    """The config that the arguments describe."""
-    from mmengine.config import DictAction
-
-    from mmsgg.apis.configs import load_config
-    from mmsgg.apis.runs import use_data
-
-    for option in args.cfg_options:
-        if "=" not in option:
-            raise InputError(f"--cfg-options takes KEY=VALUE, not {option!r}")
-    parsed = argparse.Namespace(overrides=None)
-    try:
-        DictAction([], "overrides")(None, parsed, args.cfg_options)
-    except AssertionError as error:
-        raise InputError(f"--cfg-options: {error}") from error
-    cfg = load_config(args.config, parsed.overrides)
-    if missing := [key for key in ("model", "runner_type") if not cfg.get(key)]:
-        raise InputError(
-            f"{args.config} is not a whole mmsgg config: it has no {missing[0]}. Start it from a "
-            'shipped one, as in _base_ = "dsgg_r50_finetune"'
-        )
-    cfg.launcher = args.launcher
-    if args.data:
-        use_data(cfg, args.data)
+def read_config(args: argparse.Namespace, launcher: str = "none") -> "Config":
+    """The config that the options of `add_config_arguments` describe."""
+    cfg = changed_config(args.config, args)
+    cfg.launcher = launcher
     if args.work_dir:
         cfg.work_dir = args.work_dir
     return cfg
 
 
-def print_result(result: dict) -> None:
-    """Prints a run's scores, once however many processes it has."""
-    from mmengine.dist import is_main_process
+def changed_config(config: str, args: argparse.Namespace) -> "Config":
+    """A config under the options of `add_change_arguments`."""
+    from mmsgg.apis.configs import load_config
+    from mmsgg.apis.runs import use_data
 
-    from mmsgg.evaluation import format_result
+    import_own_code(args.imports)
+    cfg = load_config(config, _overrides(args.cfg_options))
+    if missing := [key for key in ("model", "runner_type") if not cfg.get(key)]:
+        raise InputError(
+            f"{config} is not a whole mmsgg config: it has no {missing[0]}. Start it from a "
+            'shipped one, as in _base_ = "dsgg_r50_finetune"'
+        )
+    if args.data:
+        use_data(cfg, args.data)
+    return cfg
 
-    if is_main_process():
-        print(f"\nScores on the {result['split']} split\n{format_result(result)}")
+
+def _overrides(options: list[str]) -> dict:
+    from mmengine.config import DictAction
+
+    for option in options:
+        if "=" not in option:
+            raise InputError(f"--cfg-options takes KEY=VALUE, not {option!r}")
+    parsed = argparse.Namespace(overrides=None)
+    try:
+        DictAction([], "overrides")(None, parsed, options)
+    except AssertionError as error:
+        raise InputError(f"--cfg-options: {error}") from error
+    return parsed.overrides

@@ -8,6 +8,8 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from mmsgg.cli.output import say
+from mmsgg.cli.own_code import add_import_argument, import_own_code
 from mmsgg.errors import InputError
 from mmsgg.graph.exports import one_line, to_csv, to_dot
 from mmsgg.graph.predictions import prediction_line
@@ -23,7 +25,10 @@ PRINTED_PICTURES, PRINTED_RELATIONS = 3, 20
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="pictures, folders or globs")
     parser.add_argument("--out", required=True, type=Path, metavar="D", help="gets graphs.jsonl")
-    parser.add_argument("--model", metavar="M", help="a model file, a checkpoint or an ONNX file")
+    parser.add_argument(
+        "--model", metavar="M", help="a model file, a checkpoint or an ONNX file; default: built in"
+    )
+    add_import_argument(parser)
     parser.add_argument("--device", help="default: a GPU if there is one")
     parser.add_argument("--batch-size", type=int, metavar="N", help="default: by picture size")
     parser.add_argument(
@@ -61,6 +66,7 @@ def run(args: argparse.Namespace) -> int:
 
     selection = Selection(args.top_k, args.threshold, args.classes, args.predicates, args.tidy)
     given = read_given(args.boxes, sources) if args.boxes else None
+    import_own_code(args.imports)
     inferencer = SceneGraphInferencer(args.model, args.device, args.batch_size, fast=args.fast)
     extras = {"features": args.features, "attention": args.attention}
     graphs = inferencer.stream(sources, selection, given, on_error=_name, **extras)
@@ -72,18 +78,12 @@ def run(args: argparse.Namespace) -> int:
         graphs.close()
     if count:
         drawn = f", drawn in {args.out / DRAWINGS}" if args.draw else ""
-        _say(f"{count:,} graph{'s' * (count > 1)} in {args.out / 'graphs.jsonl'}{drawn}")
+        say(f"{count:,} graph{'s' * (count > 1)} in {args.out / 'graphs.jsonl'}{drawn}")
     if count < len(sources):
         print(
             f"mmsgg: {len(sources) - count:,} of {len(sources):,} pictures failed", file=sys.stderr
         )
     return int(count < len(sources))
-
-
-def _say(line: str) -> None:
-    """Prints a line that may have characters which the terminal's encoding lacks."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(line.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def _name(error: InputError) -> None:
@@ -131,7 +131,7 @@ def _write(graphs: Iterable["Prediction"], args: argparse.Namespace, total: int)
             if total <= PRINTED_PICTURES:
                 printed += str(graph).splitlines()[: PRINTED_RELATIONS + 1]
     for line in printed:
-        _say(line)
+        say(line)
     return count
 
 

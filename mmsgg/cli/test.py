@@ -2,11 +2,13 @@
 
 import argparse
 
-from mmsgg.cli.options import add_config_arguments, print_result, read_config
+from mmsgg.cli.options import add_config_arguments, add_launcher_arguments, read_config
+from mmsgg.cli.output import print_result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
+    add_launcher_arguments(parser)
     parser.add_argument("checkpoint", metavar="CHECKPOINT", help="a model file or a checkpoint")
     parser.add_argument("--split", choices=["train", "val", "test"], help="default: test, else val")
     parser.add_argument("--out", metavar="PRED.jsonl", help="write the predictions")
@@ -18,4 +20,4 @@ def run(args: argparse.Namespace) -> None:
     from mmsgg.apis.testing import score
 
     options = args.split, args.out, args.show_dir, args.fast
-    print_result(score(read_config(args), args.checkpoint, *options))
+    print_result(score(read_config(args, args.launcher), args.checkpoint, *options))

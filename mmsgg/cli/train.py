@@ -2,11 +2,13 @@
 
 import argparse
 
-from mmsgg.cli.options import add_config_arguments, print_result, read_config
+from mmsgg.cli.options import add_config_arguments, add_launcher_arguments, read_config
+from mmsgg.cli.output import print_result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
+    add_launcher_arguments(parser)
     earlier = parser.add_mutually_exclusive_group()
     earlier.add_argument(
         "--resume",
@@ -28,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from mmsgg.apis import training
 
-    cfg = read_config(args)
+    cfg = read_config(args, args.launcher)
     if args.resume:
         cfg.resume = True if args.resume == "auto" else args.resume
     if args.amp:

@@ -41,7 +41,7 @@ def test_a_panoptic_run_reports_both_protocols_and_pq(run):
 
 def test_the_learning_rate_is_scaled_and_steps_are_accumulated(run):
     optimizer = read_model(run / "iter_3.pth").training["optimizer"]
-    assert optimizer["param_groups"][0]["initial_lr"] == pytest.approx(2e-3 * 2 / 8)
+    assert optimizer["param_groups"][0]["initial_lr"] == pytest.approx(2e-3 * (2 * 2) / 8)
     assert optimizer["state"][0]["step"] == 2
 
 

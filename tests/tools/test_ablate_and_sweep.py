@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import statistics
 
 import pytest
@@ -19,7 +20,7 @@ SMALL = ["--cfg-options", "train_cfg.max_epochs=1", *SMALL]
 
 
 def run(folder, *more):
-    ablate.main([*CONFIGS, "--seeds", "0", "1", "--work-dir", str(folder), *SMALL, *more])
+    return ablate.main([*CONFIGS, "--seeds", "0", "1", "--work-dir", str(folder), *SMALL, *more])
 
 
 def rows(path):
@@ -28,7 +29,8 @@ def rows(path):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    run(folder := tmp_path_factory.mktemp("ablation"))
+    folder = tmp_path_factory.mktemp("ablation")
+    assert run(folder) == 0
     return folder
 
 
@@ -43,7 +45,7 @@ def test_only_unfinished_runs_are_trained_and_the_table_sums_them_up(folder, mon
     (folder / CONFIGS[0] / "seed_1/metrics.json").unlink()
     trained, train = [], ablation.train
     monkeypatch.setattr(ablation, "train", lambda cfg: trained.append(cfg.work_dir) or train(cfg))
-    run(folder)
+    assert run(folder) == 0
     assert trained == [str(folder / CONFIGS[0] / "seed_1")]
     base, other = rows(folder / "table.csv")
     assert base["changes"] == "" and other["changes"] == "neck.type=CentreAssembler"
@@ -59,9 +61,9 @@ def test_only_unfinished_runs_are_trained_and_the_table_sums_them_up(folder, mon
         (["--metrics", "R@21"], "no run reports 'R@21'"),
     ],
 )
-def test_mistakes_end_in_one_message(folder, more, message):
-    with pytest.raises(SystemExit, match=message):
-        run(folder, *more)
+def test_mistakes_end_in_one_message(folder, more, message, capsys):
+    assert run(folder, *more) == 1
+    assert re.search(message, capsys.readouterr().err)
 
 
 def test_the_sweep_equals_separate_tests_in_one_pass(folder, tmp_path, monkeypatch):
