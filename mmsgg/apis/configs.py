@@ -1,5 +1,7 @@
 """Finds and reads configs."""
 
+from functools import partial
+from importlib.resources import files
 from pathlib import Path
 
 from mmengine.config import Config
@@ -28,7 +30,8 @@ def shipped_configs() -> dict[str, Path]:
 def load_config(config: str | Path, overrides: dict | None = None) -> Config:
     """Reads a config file, or a shipped config by name, and applies dotted `overrides`.
 
-    A file's `_base_` may name a shipped config too.
+    A file's `_base_` may name a shipped config too, or give any file below our or mmdet's
+    `configs/`, as in "mmsgg::_base_/datasets/vg.py".
     """
     path, shipped = Path(config), shipped_configs()
     if not path.is_file():
@@ -39,9 +42,24 @@ def load_config(config: str | Path, overrides: dict | None = None) -> Config:
             )
         path = shipped[name]
     try:
-        with named_bases(shipped):
+        with named_bases(partial(_find_base, shipped=shipped)):
             cfg = QuickConfig(Config.fromfile(path).to_dict(), filename=str(path))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
     except Exception as error:  # The file is the user's own code, and may raise anything.
         raise InputError(f"{path} cannot be read: {type(error).__name__}: {error}") from error
     apply_overrides(cfg, overrides or {})
     return cfg
+
+
+def _find_base(base: str, shipped: dict[str, Path]) -> Path | None:
+    package, _, name = base.rpartition("::")
+    if package == "mmdet":
+        return Path(str(files("mmdet")), ".mim", "configs", name)
+    if package not in ("", "mmsgg"):
+        return None
+    if name in shipped:
+        return shipped[name]
+    if not Path(name).suffix:
+        raise InputError(f"_base_: no shipped config is named {name!r}{suggestion(name, shipped)}")
+    return CONFIG_ROOT / name if package else None

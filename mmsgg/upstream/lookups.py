@@ -1,6 +1,6 @@
 """Two look-ups for which MMEngine has no hook: of a component's name, and of a `_base_` file."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from threading import RLock
@@ -25,13 +25,17 @@ def checked_components(check: Callable[[str], None]) -> Iterator[None]:
 
 
 @contextmanager
-def named_bases(paths: Mapping[str, Path]) -> Iterator[None]:
-    """Lets `_base_` give a name in `paths`. MMEngine's `package::file` knows only OpenMMLab's."""
+def named_bases(find: Callable[[str], Path | None]) -> Iterator[None]:
+    """Lets `find` turn an entry of `_base_` into a path, or leave it to MMEngine with None.
 
-    def find(base: str, filename: str) -> Any:
-        return original(str(paths[base].absolute()) if base in paths else base, filename)
+    MMEngine's `package::file` knows only OpenMMLab's packages, and finds even those through
+    `pkg_resources`, which setuptools no longer has.
+    """
 
-    with _replaced(Config, "_get_cfg_path", staticmethod(find)) as original:
+    def get(base: str, filename: str) -> Any:
+        return original(str(find(base) or base), filename)
+
+    with _replaced(Config, "_get_cfg_path", staticmethod(get)) as original:
         yield
 
 
