@@ -1,4 +1,4 @@
-"""Ships configs/ inside the package; everything else is in pyproject.toml."""
+"""Ships configs/ and the data files inside the package; everything else is in pyproject.toml."""
 
 from setuptools import find_namespace_packages, find_packages, setup
 
@@ -11,5 +11,7 @@ setup(
         *(f"mmsgg.configs.{name}" for name in CONFIG_FOLDERS),
     ],
     package_dir={"mmsgg": "mmsgg", "mmsgg.configs": "configs"},
-    package_data={"": ["*.html", "*.yml", "py.typed"]},
+    package_data={"": ["*.html", "*.md", "*.yml"], "mmsgg": ["py.typed", "builtin/*"]},
+    # Or setuptools takes a folder of data files for a package that was left out.
+    include_package_data=False,
 )

@@ -1,8 +1,13 @@
 Collections:
   - Name: SGTR
-    README: configs/sgtr/README.md
+    Metadata:
+      Training Data: [Visual Genome, Open Images V6, GQA]
+      Training Techniques: [AdamW, Gradient Clip]
+      Architecture: [ResNet, DETR]
     Paper:
+      URL: https://arxiv.org/abs/2401.12835
       Title: "SGTR+: End-to-end Scene Graph Generation with Transformer"
+    README: configs/sgtr/README.md
 
 # Results are those measured with mmsgg. The README has the method, and the paper's scores.
 Models:

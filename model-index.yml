@@ -1,0 +1,3 @@
+Import:
+  - configs/dsgg/metafile.yml
+  - configs/sgtr/metafile.yml
