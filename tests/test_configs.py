@@ -34,8 +34,9 @@ def cases():
             yield pytest.param(name, True, id=f"{name}-full", marks=pytest.mark.slow)
 
 
-def one_picture(dataset_cfg):
-    shrink(dataset_cfg.pipeline)
+def one_picture(dataset_cfg, fixed_size):
+    if not fixed_size:
+        shrink(dataset_cfg.pipeline)
     dataset_cfg.pop("filters", None)
     return {key: [value] for key, value in DATASETS.build(dataset_cfg)[0].items()}
 
@@ -51,7 +52,8 @@ def test_config_trains_a_step_and_predicts(name, full_size, scenes):
         model = MODELS.build(from_stored(to_stored(deepcopy(cfg.model))))
         optimiser = build_optim_wrapper(model, cfg.optim_wrapper)
         training, test = (
-            one_picture(c.dataset) for c in (cfg.train_dataloader, cfg.test_dataloader)
+            one_picture(c.dataset, full_size and "owl" in name)
+            for c in (cfg.train_dataloader, cfg.test_dataloader)
         )
     reached = set()
     learning = {key: weight for key, weight in model.named_parameters() if weight.requires_grad}

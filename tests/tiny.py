@@ -91,6 +91,8 @@ def narrow(part):
     if isinstance(part, dict):
         if "feedforward_channels" in part:
             part["feedforward_channels"] = 32
+        if part.get("type") == "OwlViT":  # For pictures as `shrink` makes them.
+            part["encoder"] = {"image_size": 96, "patch_size": 8, "width": 64, "num_layers": 1}
         if part.get("type") == "ResNet" and part["depth"] >= 50:
             part["base_channels"] = 8
         if isinstance(channels := part.get("in_channels"), list) and channels[-1] == 2048:

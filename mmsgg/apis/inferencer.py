@@ -26,6 +26,7 @@ from mmsgg.apis.onnx_file import SUFFIX, ExportedModel, read_exported
 from mmsgg.apis.prediction import Prediction
 from mmsgg.apis.selection import SelectingDecoder, Selection, drop_unrelated, name_ids
 from mmsgg.apis.sources import Input, Source, find_pictures
+from mmsgg.engine import builtin
 from mmsgg.engine.fast import fast_mode
 from mmsgg.engine.graphs import to_graph
 from mmsgg.engine.model_file import read_model
@@ -42,15 +43,6 @@ CPU_PIXELS, GPU_PIXELS = 200_000, 4_000_000
 FAST_PIXELS = 50_000
 # A thinner strip would be resized to no rows at all, so it is stretched to this shape first.
 STRIP = 4096, 64
-
-
-def default_model() -> Path:
-    """The model file to use when none is named."""
-    raise InputError(
-        "no model is built in, so name a model file with --model (in Python, model=). "
-        "`mmsgg demo` trains one on shapes in minutes, as work_dirs/demo/model.safetensors, and "
-        "`mmsgg train dsgg_r50_finetune --data DIR` trains one on your labelled photographs"
-    )
 
 
 @dataclass
@@ -74,7 +66,8 @@ class SceneGraphInferencer:
     """Predicts scene graphs with a model file, which needs no config and no data set.
 
     Args:
-        model: a .safetensors model file, a .pth checkpoint or an exported .onnx file.
+        model: a .safetensors model file, a .pth checkpoint or an exported .onnx file. By default
+            the built-in model.
         device: as "cpu" or "cuda:1"; by default a GPU if there is one.
         batch_size: by default as many pictures as gain from running together, up to 16.
         progress: show a bar on standard error, if that is a terminal.
@@ -95,7 +88,7 @@ class SceneGraphInferencer:
         self.batch_size, self.progress, self.fast = batch_size, progress, fast
         self.device = _usable(device)
         bound_kernel_caches()
-        path = Path(default_model() if model is None else model)
+        path = Path(builtin.NAME if model is None else model)
         if path.suffix.lower() == SUFFIX:
             if device is not None and self.device.type != "cpu":
                 raise InputError(f"{path}: an ONNX file runs on the CPU, not on {device!r}")
@@ -172,7 +165,9 @@ class SceneGraphInferencer:
         head = self.model.relation_head
         matches_boxes = type(self.model.adapter).given_cost is not Adapter.given_cost
         if boxes and not (matches_boxes and "sgcls" in head.tasks):
-            raise InputError("this model cannot take given boxes; DSGG on a box detector can")
+            raise InputError("this model cannot take given boxes; the built-in one and DSGG's can")
+        if boxes and isinstance(self.model, ExportedModel):
+            raise InputError("given boxes need the model file, and not its ONNX export")
         if attention and (isinstance(self.model, ExportedModel) or not isinstance(head, SGTRHead)):
             raise InputError("attention needs an SGTR or SGTR+ model file, and not an ONNX file")
 

@@ -12,8 +12,7 @@ from torch import Tensor, nn
 
 from mmsgg.apis.onnx_tracing import traceable
 from mmsgg.models import SceneGraphModel
-from mmsgg.models.adapters import detr, mask2former
-from mmsgg.models.adapters.box_losses import BoxOutputs
+from mmsgg.models.adapters import mask2former
 from mmsgg.models.adapters.mask_losses import MaskOutputs
 from mmsgg.models.structures import Candidates, Queries
 
@@ -24,8 +23,7 @@ _COMMON = ("probabilities", "boxes", "features", "pairs", "predicate_logits", "p
 def output_names(model: SceneGraphModel) -> tuple[str, ...]:
     if isinstance(model.adapter, mask2former.Mask2FormerAdapter):
         return (*_COMMON, "mask_embeddings", "mask_features")
-    # Given boxes are matched to the queries by their logits.
-    return (*_COMMON, "class_logits") if "predcls" in model.relation_head.tasks else _COMMON
+    return _COMMON
 
 
 def _padded_shape(model: SceneGraphModel, height: int, width: int) -> tuple[int, int]:
@@ -53,9 +51,7 @@ class Network(nn.Module):
         for name, value in ("img_shape", (height, width)), ("batch_input_shape", shape):
             sample.set_field(value, name, field_type="metainfo")
         with traceable():
-            queries, output = model.run_network(inputs[None], [sample])
-            (candidates,) = model.relation_head.candidates(output)
-            queries = model.relation_head.entities(queries, output)
+            queries, (candidates,) = model.find(inputs[None], [sample])
         return tuple(flattened(model, queries, candidates).values())
 
 
@@ -68,8 +64,6 @@ def flattened(
     results += [candidates.pairs, candidates.logits, candidates.weights]
     if "mask_features" in names:
         results += [queries.raw.outputs.embeddings[-1, 0], queries.raw.outputs.features[0]]
-    elif "class_logits" in names:
-        results.append(queries.raw.matching.logits[-1, 0])
     return dict(zip(names, results, strict=True))
 
 
@@ -84,7 +78,4 @@ def proposal(
         shape = _padded_shape(model, *pixels.shape[1:])
         masks = MaskOutputs(torch.empty(0), embeddings, maps, shape)
         queries.raw = mask2former._Raw(masks, [mask2former._coarse_masks(masks, 0, sample)])
-    elif "class_logits" in outputs:
-        last = BoxOutputs(outputs["class_logits"][None, None], boxes[None, None])
-        queries.raw = detr._Raw(last, last[:, :, :0], None)
     return queries, 0, Candidates(*candidates), sample

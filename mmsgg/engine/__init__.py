@@ -7,6 +7,7 @@ from mmsgg.engine.alternating_hook import AlternatingHook
 from mmsgg.engine.checkpoint_hook import SafeCheckpointHook
 from mmsgg.engine.drawing import DrawingHook, SceneGraphVisualizer
 from mmsgg.engine.labels_hook import TrainingLabelsHook
+from mmsgg.engine.layout_hook import LayoutHook
 from mmsgg.engine.loop import ResumableTrainLoop
 from mmsgg.engine.metric import SceneGraphMetric
 from mmsgg.engine.optim import Bf16OptimWrapper, GroupedConstructor
@@ -17,6 +18,7 @@ __all__ = [
     "Bf16OptimWrapper",
     "DrawingHook",
     "GroupedConstructor",
+    "LayoutHook",
     "ResumableTrainLoop",
     "SafeCheckpointHook",
     "SceneGraphMetric",

@@ -1,41 +1,42 @@
 """PredCls and SGCls for a model that cannot take boxes as input.
 
-Queries are matched to the given boxes, relations are read between those queries, and the true
-boxes (and, for PredCls, labels) stand in for the predicted ones.
+Queries are matched to the given boxes, and the head reads those queries with the true boxes (and,
+for PredCls, labels) in place of the predicted ones.
 """
 
-import torch
+from dataclasses import dataclass
+
+import torch.nn.functional as F
 from mmdet.structures import DetDataSample
-from mmengine.structures import InstanceData
+from mmdet.structures.bbox import bbox_xyxy_to_cxcywh
+from torch import Tensor
 
 from mmsgg.models.adapters import Adapter
+from mmsgg.models.adapters.boxes import true_corners
 from mmsgg.models.assigners import UNMATCHED, solve
-from mmsgg.models.structures import Candidates, Queries
+from mmsgg.models.structures import Queries
 
 
-def restrict_to_given_boxes(
-    adapter: Adapter,
-    queries: Queries,
-    index: int,
-    candidates: Candidates,
-    sample: DetDataSample,
-    with_labels: bool,
-) -> tuple[InstanceData, Candidates]:
-    """The given entities of image `index`, and the candidates between them, re-indexed.
+@dataclass(kw_only=True)
+class GivenQueries(Queries):
+    """A batch of one image, with its entities' `original_boxes` [M, 4] in pixels."""
 
-    Entities beyond the number of queries find no query, and are left out.
-    """
+    original_boxes: Tensor
+
+
+def given_queries(
+    adapter: Adapter, queries: Queries, index: int, sample: DetDataSample, with_labels: bool
+) -> GivenQueries:
+    """The given entities of image `index`. Any beyond the number of queries are left out."""
     match = solve(adapter.given_cost(queries, index, sample, with_labels))
     found = match != UNMATCHED
     picked, given = match[found], sample.gt_instances[found]
-    scores, labels = queries.probabilities[index, picked].max(1)
+    probabilities = queries.probabilities[index, picked]
     if with_labels:
-        scores, labels = torch.ones_like(scores), given.labels
-    boxes = given.bboxes / given.bboxes.new_tensor(sample.scale_factor).repeat(2)
-    entities = InstanceData(bboxes=boxes, labels=labels, scores=scores, queries=picked)
-
-    position = picked.new_full((queries.features.shape[1],), UNMATCHED)
-    position[picked] = torch.arange(len(picked), device=picked.device)
-    pairs = position[candidates.pairs]
-    among = (pairs != UNMATCHED).all(1)
-    return entities, Candidates(pairs[among], candidates.logits[among], candidates.weights[among])
+        probabilities = F.one_hot(given.labels, probabilities.shape[1]).float()
+    return GivenQueries(
+        features=queries.features[index, picked][None],
+        probabilities=probabilities[None],
+        boxes=bbox_xyxy_to_cxcywh(true_corners(sample)[found])[None],
+        original_boxes=given.bboxes / given.bboxes.new_tensor(sample.scale_factor).repeat(2),
+    )

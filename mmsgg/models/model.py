@@ -15,8 +15,9 @@ from torch import Tensor
 
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
+from mmsgg.models.adapters.boxes import BoxAdapter
 from mmsgg.models.finite import check_losses
-from mmsgg.models.given_boxes import restrict_to_given_boxes
+from mmsgg.models.given_boxes import GivenQueries, given_queries
 from mmsgg.models.layers import fuse
 from mmsgg.models.structures import Candidates, Queries
 from mmsgg.registry import MODELS, TASK_UTILS
@@ -33,6 +34,8 @@ class SceneGraphModel(BaseModel):
         frozen: names of sub-modules that neither learn nor leave evaluation mode.
         pretrained: a weight source that `init_weights` applies last.
         retraining: a long-tail recipe, which freezes all but what it retrains.
+        hypotheses: chooses the entities that prediction relates. By default each query is one,
+            with its best label.
     """
 
     predicate_counts: Tensor
@@ -50,6 +53,7 @@ class SceneGraphModel(BaseModel):
         pretrained: dict | None = None,
         data_preprocessor: dict | None = None,
         retraining: dict | None = None,
+        hypotheses: dict | None = None,
     ) -> None:
         # mmdet builds nested parts from the default scope, and writes into their configs.
         with DefaultScope.overwrite_default_scope("mmsgg"):
@@ -65,6 +69,9 @@ class SceneGraphModel(BaseModel):
             self.relation_head = fuse(MODELS.build(deepcopy(relation_head), default_args=sizes))
             self.decoder = TASK_UTILS.build(decoder)
             self.pretrained = pretrained and TASK_UTILS.build(pretrained)
+            self.hypotheses = hypotheses and TASK_UTILS.build(hypotheses)
+        if hypotheses and not isinstance(self.adapter, BoxAdapter):
+            raise InputError("model.hypotheses needs a box detector; a mask has one label")
         if task not in self.relation_head.tasks:
             raise InputError(
                 f"model.task is {task!r}, but {type(self.relation_head).__name__} supports only "
@@ -151,30 +158,53 @@ class SceneGraphModel(BaseModel):
             by_shape[shape].append(index)
         for (height, width), indices in by_shape.items():
             group = [samples[index] for index in indices]
-            queries, output = self.run_network(inputs[indices, :, :height, :width], group)
+            pictures = inputs[indices, :, :height, :width]
+            if self.task == "sgdet":
+                queries, proposed = self.find(pictures, group)
+                for index, candidates in enumerate(proposed):
+                    yield queries, index, candidates, group[index]
+            else:
+                yield from self._propose_given(pictures, group)
+
+    def find(self, inputs: Tensor, samples: SampleList) -> tuple[Queries, list[Candidates]]:
+        """The entities of pictures of one size, and each picture's candidates among them."""
+        queries = self.adapter.queries(inputs, samples)
+        return self._relate(self.hypotheses(queries) if self.hypotheses else queries, samples)
+
+    def _propose_given(
+        self, inputs: Tensor, samples: SampleList
+    ) -> Iterator[tuple[Queries, int, Candidates, DetDataSample]]:
+        queries = self.adapter.queries(inputs, samples)
+        for index, sample in enumerate(samples):
             with torch.autocast(inputs.device.type, enabled=False):
-                proposed = self.relation_head.candidates(output)
-                queries = self.relation_head.entities(queries, output)
-            for index, candidates in enumerate(proposed):
-                yield queries, index, candidates, group[index]
+                given = given_queries(self.adapter, queries, index, sample, self.task == "predcls")
+            _, (candidates,) = self._relate(given, [sample])
+            yield given, 0, candidates, sample
+
+    def _relate(self, queries: Queries, samples: SampleList) -> tuple[Queries, list[Candidates]]:
+        output = self.relation_head(queries, samples)
+        with torch.autocast(queries.boxes.device.type, enabled=False):
+            proposed = self.relation_head.candidates(output)
+            queries = self.relation_head.entities(queries, output)
+        if queries.sources is not None:  # Two labels for one thing are not two things.
+            for candidates, sources in zip(proposed, queries.sources, strict=True):
+                subjects, objects = sources[candidates.pairs].unbind(1)
+                candidates.weights = candidates.weights * (subjects != objects)
+        return queries, proposed
 
     def decode(
         self, queries: Queries, index: int, candidates: Candidates, sample: DetDataSample
     ) -> None:
         """Sets the graph of image `index` of `queries` on its sample."""
-        if self.task == "sgdet":
-            scores, labels = queries.probabilities[index].max(1)
-            picked = torch.arange(len(scores), device=scores.device)
-            entities = InstanceData(labels=labels, scores=scores, queries=picked)
-            overlaps = self.adapter.overlaps(queries, index)
-        else:
-            entities, candidates = restrict_to_given_boxes(
-                self.adapter, queries, index, candidates, sample, self.task == "predcls"
-            )
-            overlaps = entities.scores.new_zeros(len(entities), len(entities))
-        entities.features = queries.features[index, entities.queries]
-        relations = self.decoder(candidates, entities, overlaps, self.predicate_counts)
-        if self.task == "sgdet":
-            self.adapter.locate(queries, index, entities, relations, sample)
-        else:
+        scores, labels = queries.probabilities[index].max(1)
+        entities = InstanceData(labels=labels, scores=scores, features=queries.features[index])
+        entities.queries = torch.arange(len(scores), device=scores.device)
+        if isinstance(queries, GivenQueries):
+            entities.bboxes = queries.original_boxes
+            overlaps = scores.new_zeros(len(entities), len(entities))
+            relations = self.decoder(candidates, entities, overlaps, self.predicate_counts)
             sample.pred_instances, sample.pred_relations = entities, relations
+        else:
+            overlaps = self.adapter.overlaps(queries, index)
+            relations = self.decoder(candidates, entities, overlaps, self.predicate_counts)
+            self.adapter.locate(queries, index, entities, relations, sample)

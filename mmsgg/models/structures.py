@@ -34,6 +34,7 @@ class Queries:
         features: [B, N, D].
         probabilities: [B, N, C], with no background column.
         boxes: [B, N, 4] centre x, centre y, width and height, as fractions of the picture.
+        sources: [B, N] the query that each stands for, where several stand for one.
         raw: what the adapter that made these needs for its own losses.
     """
 
@@ -41,6 +42,7 @@ class Queries:
     probabilities: Tensor
     boxes: Tensor
     image: ImageFeatures | None = None
+    sources: Tensor | None = None
     raw: Any = field(default=None, repr=False)
 
 

@@ -27,11 +27,12 @@ def files(tmp_path_factory):
 
 def test_an_exported_model_gives_the_same_graphs_at_any_size(files):
     original, exported = (SceneGraphInferencer(path, "cpu") for path in files)
-    boxes = {"boxes": [[[0, 0, 20, 9], [25, 2, 49, 8], [5, 1, 45, 5]]] * 3, "features": True}
-    for options in {}, {"top_k": 20}, boxes:
+    for options in {}, {"top_k": 20, "features": True}:
         for a, b in zip(original(PICTURES, **options), exported(PICTURES, **options), strict=True):
             assert_same_graph(a, b)
     np.testing.assert_allclose(a.edge_features, b.edge_features, atol=1e-4)
+    with pytest.raises(InputError, match="given boxes need the model file"):
+        exported(PICTURES[0], boxes=[[[0, 0, 20, 9], [25, 2, 49, 8]]])
 
 
 def test_the_file_is_standard_and_holds_its_vocabulary_but_no_paths(files):

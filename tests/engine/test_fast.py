@@ -25,13 +25,13 @@ def model(tmp_path_factory):
 @pytest.fixture
 def passes(monkeypatch):
     """The size of each batch that a network runs, and whether it runs in bf16."""
-    seen, run = [], SceneGraphModel.run_network
+    seen, run = [], SceneGraphModel.find
 
     def record(self, inputs, samples):
         seen.append((len(inputs), torch.is_autocast_enabled(inputs.device.type)))
         return run(self, inputs, samples)
 
-    monkeypatch.setattr(SceneGraphModel, "run_network", record)
+    monkeypatch.setattr(SceneGraphModel, "find", record)
     return seen
 
 

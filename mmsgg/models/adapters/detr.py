@@ -6,13 +6,11 @@ import torch
 from mmdet.models import DABDETR
 from mmdet.models.task_modules import BBoxL1Cost, IoUCost
 from mmdet.structures import DetDataSample, SampleList
-from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
 from mmengine.config import ConfigDict
-from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from mmsgg.models.adapters.base import Adapter
-from mmsgg.models.adapters.box_losses import BoxOutputs, box_cost, box_losses, box_scale
+from mmsgg.models.adapters.box_losses import BoxOutputs, box_cost, box_losses
+from mmsgg.models.adapters.boxes import BoxAdapter
 from mmsgg.models.adapters.feature_cache import FeatureCache
 from mmsgg.models.assigners import solve
 from mmsgg.models.detectors import Denoising
@@ -29,7 +27,7 @@ class _Raw:
 
 
 @MODELS.register_module(name=["DETRAdapter", "DABDETRAdapter"])
-class DETRAdapter(Adapter):
+class DETRAdapter(BoxAdapter):
     """For mmdet's DETR and DAB-DETR, which go through the same stages.
 
     Args:
@@ -49,7 +47,7 @@ class DETRAdapter(Adapter):
 
     def queries(self, inputs: Tensor, samples: SampleList) -> Queries:
         if self.cache and self.detector.training:
-            image = self.cache.features(inputs, samples, self.encode, self._position_code)
+            image = self._cached(self.cache, inputs, samples)
         else:
             image = self.encode(inputs, samples)
         head_inputs, denoising = self._decode(image, samples)
@@ -107,25 +105,6 @@ class DETRAdapter(Adapter):
             losses["loss_denoising"] = torch.stack([*denoised.values()]).sum()
         return losses
 
-    def overlaps(self, queries: Queries, index: int) -> Tensor:
-        corners = _corners(queries.boxes[index])
-        return bbox_overlaps(corners, corners, eps=1e-12)
-
-    def locate(
-        self,
-        queries: Queries,
-        index: int,
-        entities: InstanceData,
-        relations: InstanceData,
-        sample: DetDataSample,
-    ) -> None:
-        corners = _corners(queries.boxes[index])
-        resized = corners * box_scale(sample.img_shape, corners)
-        original = resized / corners.new_tensor(sample.get("scale_factor", (1, 1))).repeat(2)
-        limit = box_scale(sample.get("ori_shape", sample.img_shape), corners)
-        entities.bboxes = torch.minimum(original, limit)
-        sample.pred_instances, sample.pred_relations = entities, relations
-
     def output_layers(self) -> list[nn.Linear]:
         return [each for each in self.detector.bbox_head.modules() if isinstance(each, nn.Linear)]
 
@@ -141,8 +120,26 @@ class DETRAdapter(Adapter):
     def _add_denoising(self, decoder_inputs: dict, samples: SampleList) -> Denoising | None:
         return None
 
-    def _position_code(self, padding: Tensor) -> Tensor:
-        return self.detector.positional_encoding(padding)
+    def _cached(self, cache: FeatureCache, inputs: Tensor, samples: SampleList) -> ImageFeatures:
+        """The padded features of a batch, each picture encoded alone."""
+        shapes = [sample.img_shape for sample in samples]
+        pictures = [each[:, :h, :w] for each, (h, w) in zip(inputs, shapes, strict=True)]
+        maps = cache.outputs(pictures, self._encode_alone)
+        height, width = (max(each.shape[axis] for each in maps) for axis in (0, 1))
+        tokens = inputs.new_zeros(len(maps), height, width, maps[0].shape[2])
+        padding = torch.ones(tokens.shape[:3], dtype=torch.bool, device=inputs.device)
+        for index, each in enumerate(maps):
+            tokens[index, : each.shape[0], : each.shape[1]] = each
+            padding[index, : each.shape[0], : each.shape[1]] = False
+        position = self.detector.positional_encoding(padding).flatten(2).mT
+        return ImageFeatures(tokens.flatten(1, 2), position, padding.flatten(1), (height, width))
+
+    def _encode_alone(self, picture: Tensor) -> Tensor:
+        """[h, w, D] the features of one unpadded picture [3, H, W]."""
+        shape = tuple(picture.shape[1:])
+        sample = DetDataSample(metainfo={"img_shape": shape, "batch_input_shape": shape})
+        encoded = self.encode(picture[None], [sample])
+        return encoded.tokens[0].unflatten(0, encoded.grid)
 
     def _probabilities(self, logits: Tensor) -> Tensor:
         if self.detector.bbox_head.loss_cls.use_sigmoid:
@@ -162,7 +159,3 @@ class DNDETRAdapter(DETRAdapter):
 
 def _to_fp32(layer: nn.Module, inputs: tuple, output: Tensor) -> Tensor:
     return output.float()
-
-
-def _corners(boxes: Tensor) -> Tensor:
-    return bbox_cxcywh_to_xyxy(boxes).clamp(0, 1)

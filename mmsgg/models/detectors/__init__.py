@@ -1,5 +1,6 @@
-"""Detectors that MMDetection lacks, built on those it has."""
+"""Detectors that MMDetection lacks."""
 
 from mmsgg.models.detectors.dn_detr import DNDETR, Denoising
+from mmsgg.models.detectors.owl_vit import OwlViT
 
-__all__ = ["DNDETR", "Denoising"]
+__all__ = ["DNDETR", "Denoising", "OwlViT"]

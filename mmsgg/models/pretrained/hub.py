@@ -10,18 +10,22 @@ from mmsgg.errors import DownloadError
 from mmsgg.models.pretrained.loading import load_strictly
 from mmsgg.registry import TASK_UTILS
 
+OFFLINE = (
+    "Without a network, copy the model's files into a folder and pass "
+    "--cfg-options model.pretrained.repo=FOLDER"
+)
 
-def hub_file(repo: str, name: str) -> Path:
+
+def hub_file(repo: str, name: str, revision: str | None = None, advice: str = OFFLINE) -> Path:
     """The file `name` of a hub model, downloaded on first use, or of the local folder `repo`."""
     if Path(repo).is_dir():
         return Path(repo, name)
     try:
-        return Path(hf_hub_download(repo, name))
+        return Path(hf_hub_download(repo, name, revision=revision))
     except (OSError, ValueError) as error:
         raise DownloadError(
             f"cannot fetch {name} of {repo} from huggingface.co ({str(error).splitlines()[0]}). "
-            "Without a network, copy the model's files into a folder and pass "
-            "--cfg-options model.pretrained.repo=FOLDER"
+            + advice
         ) from error
 
 

@@ -1,0 +1,99 @@
+"""The adapter for OWL-ViT."""
+
+import torch
+import torch.nn.functional as F
+from mmdet.structures import DetDataSample, SampleList
+from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
+from mmengine.config import ConfigDict
+from torch import Tensor, nn
+
+from mmsgg.models.adapters.boxes import BoxAdapter, true_corners
+from mmsgg.models.adapters.feature_cache import FeatureCache
+from mmsgg.models.finite import total_cost
+from mmsgg.models.losses import shared_count
+from mmsgg.models.structures import Queries
+from mmsgg.registry import MODELS
+
+HIT_IOU, HIT_SOFTNESS = 0.5, 0.05
+NEAR_IOU = 0.4  # Boxes this close to an entity learn to fit it.
+SCORE_COST = 0.5  # Against 1 for the IoU.
+
+
+@MODELS.register_module()
+class OwlViTAdapter(BoxAdapter):
+    """Every query that overlaps an entity learns its class, not only the matched one.
+
+    A score so estimates the chance that the box counts as a find of that class, which is what
+    ranking triplets needs. Duplicates are left to `TopLabels`.
+
+    Args:
+        cache_gb: memory in which training keeps the frozen encoder's output.
+    """
+
+    def __init__(
+        self,
+        detector: ConfigDict,
+        num_classes: int,
+        cache_gb: float = 0.0,
+        class_weight: float = 0.1,
+        box_weight: float = 5.0,
+    ) -> None:
+        self.detector = MODELS.build(detector, default_args={"num_classes": num_classes})
+        self.embed_dims = self.detector.embed_dims
+        self.cache = FeatureCache([self.detector.encoder], cache_gb) if cache_gb else None
+        self.class_weight, self.box_weight = class_weight, box_weight
+
+    def queries(self, inputs: Tensor, samples: SampleList) -> Queries:
+        encoder = self.detector.encoder
+        if self.cache and self.detector.training:
+            cached = self.cache.outputs(inputs, lambda picture: encoder(picture[None])[0])
+            encoded = torch.stack(cached).to(inputs.device)
+        else:
+            encoded = encoder(inputs)
+        features, logits, boxes = self.detector.refiner(encoded)
+        return Queries(features, logits.sigmoid(), boxes, raw=logits)
+
+    def costs(self, queries: Queries, samples: SampleList) -> list[Tensor]:
+        return [self.given_cost(queries, *each, True)[None] for each in enumerate(samples)]
+
+    @torch.no_grad()
+    def given_cost(
+        self, queries: Queries, index: int, sample: DetDataSample, with_labels: bool
+    ) -> Tensor:
+        overlaps, scores = _overlaps(queries, index, sample), queries.probabilities[index].T
+        scores = scores[sample.gt_instances.labels] if with_labels else scores.amax(0)
+        terms = {"IoU": -overlaps, "class": -SCORE_COST * scores.expand_as(overlaps)}
+        return total_cost(terms, sample)
+
+    def loss(
+        self, queries: Queries, costs: list[Tensor], matches: list[Tensor], samples: SampleList
+    ) -> dict[str, Tensor]:
+        logits = queries.raw
+        best, boxes, wanted = torch.zeros_like(logits), [], []
+        for index, sample in enumerate(samples):
+            overlaps = _overlaps(queries, index, sample).T
+            best[index].scatter_reduce_(
+                1, sample.gt_instances.labels.expand_as(overlaps), overlaps, "amax"
+            )
+            # The extra column stands for no entity, and serves a picture that has none.
+            nearest = F.pad(overlaps, (0, 1), value=NEAR_IOU).argmax(1)
+            near = nearest < overlaps.shape[1]
+            boxes.append(bbox_cxcywh_to_xyxy(queries.boxes[index, near]))
+            wanted.append(true_corners(sample)[nearest[near]])
+        targets = ((best - HIT_IOU) / HIT_SOFTNESS).sigmoid() * (best > 0)
+        classes = F.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
+        fit = bbox_overlaps(torch.cat(boxes), torch.cat(wanted), "giou", is_aligned=True)
+        # With no box at all, mmdet's result is cut off from the graph, and a rank would hang.
+        misfit = (1 - fit).sum() + 0 * queries.boxes.sum()
+        return {
+            "loss_cls": self.class_weight * classes / shared_count(len(samples), logits),
+            "loss_iou": self.box_weight * misfit / shared_count(len(fit), logits),
+        }
+
+    def output_layers(self) -> list[nn.Linear]:
+        return [self.detector.refiner.classes]
+
+
+def _overlaps(queries: Queries, index: int, sample: DetDataSample) -> Tensor:
+    """[M, N] the IoU of each true entity with each query."""
+    return bbox_overlaps(true_corners(sample), bbox_cxcywh_to_xyxy(queries.boxes[index].detach()))

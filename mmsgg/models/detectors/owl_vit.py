@@ -1,0 +1,145 @@
+"""OWL-ViT (Minderer et al., ECCV 2022), frozen, under a small network that learns a data set.
+
+OWL-ViT finds objects by their names: each patch proposes a box, and scores it against the text
+embedding of each class. It so knows most classes before it sees a label.
+"""
+
+import torch
+import torch.nn.functional as F
+from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_xyxy_to_cxcywh
+from mmengine.model import BaseModule
+from torch import Tensor, nn
+
+from mmsgg.errors import InputError
+from mmsgg.models.layers.clip import ClipEncoder
+from mmsgg.registry import MODELS
+
+# About where a fair match of a name lies. Calibration turns logits around it.
+PIVOT = -3.0
+BOX_STEP = 0.1  # Of a box's side, for each unit of the refiner's output.
+
+
+@MODELS.register_module()
+class OwlViT(BaseModule):
+    """The sizes default to those of ViT-B/32.
+
+    Args:
+        num_queries: the patches that are kept, by their best match to any class name.
+        embed_dims: of the refiner, whose hidden layer the relation head reads.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        num_queries: int = 128,
+        embed_dims: int = 256,
+        dropout: float = 0.3,
+        encoder: dict | None = None,
+    ) -> None:
+        super().__init__()
+        self.num_queries, self.embed_dims = num_queries, embed_dims
+        self.encoder = OwlEncoder(num_classes, num_queries, **encoder or {}).requires_grad_(False)
+        self.refiner = Refiner(self.encoder.width, embed_dims, num_classes, dropout)
+
+
+class OwlEncoder(nn.Module):
+    """The published network, with its class names as the embeddings `names` [C, text_dims]."""
+
+    names: Tensor
+
+    def __init__(
+        self,
+        num_classes: int,
+        num_queries: int,
+        image_size: int = 768,
+        patch_size: int = 32,
+        width: int = 768,
+        num_layers: int = 12,
+        text_dims: int = 512,
+    ) -> None:
+        super().__init__()
+        self.num_queries, self.image_size, self.width = num_queries, image_size, width
+        self.grid = image_size // patch_size
+        self.patch_embedding = nn.Conv2d(3, width, patch_size, patch_size, bias=False)
+        self.class_embedding = nn.Parameter(torch.zeros(width))
+        self.position_embedding = nn.Embedding(self.grid**2 + 1, width)
+        self.pre_layernorm, self.post_layernorm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.encoder = ClipEncoder(width, num_layers)
+        self.layer_norm = nn.LayerNorm(width)
+        outputs = {"dense0": text_dims, "logit_shift": 1, "logit_scale": 1}
+        self.class_head = nn.ModuleDict({name: nn.Linear(width, n) for name, n in outputs.items()})
+        outputs = {"dense0": width, "dense1": width, "dense2": 4}
+        self.box_head = nn.ModuleDict({name: nn.Linear(width, n) for name, n in outputs.items()})
+        self.register_buffer("names", F.normalize(torch.randn(num_classes, text_dims)))
+
+    def train(self, mode: bool = True) -> "OwlEncoder":
+        return super().train(False)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        """From [B, 3, S, S], each kept patch's features, corners and logits: [B, N, D + 4 + C]."""
+        tokens = self._tokens(pictures)
+        # bf16 has eight bits of precision, too few for box coordinates.
+        with torch.autocast(pictures.device.type, enabled=False):
+            logits = self._logits(tokens)
+            # In patch order, so that a near tie does not reorder the queries.
+            kept = logits.amax(2).topk(self.num_queries).indices.sort().values
+            tokens, logits = (each.take_along_dim(kept[..., None], 1) for each in (tokens, logits))
+            return torch.cat([tokens, self._corners(tokens, kept), logits], -1)
+
+    def _tokens(self, pictures: Tensor) -> Tensor:
+        if pictures.shape[2:] != (self.image_size,) * 2:
+            raise InputError(
+                f"OwlViT needs pictures of {self.image_size}x{self.image_size}: give the pipeline "
+                f"a Resize with scale=({self.image_size}, {self.image_size}) and keep_ratio=False"
+            )
+        patches = self.patch_embedding(pictures).flatten(2).mT.float()
+        tokens = torch.cat([self.class_embedding.expand(len(patches), 1, -1), patches], 1)
+        tokens = self.pre_layernorm(tokens + self.position_embedding.weight)
+        tokens = self.post_layernorm(self.encoder(tokens))
+        return self.layer_norm(tokens[:, 1:] * tokens[:, :1])
+
+    def _logits(self, tokens: Tensor) -> Tensor:
+        embedded, shift, scale = (layer(tokens) for layer in self.class_head.values())
+        return (F.normalize(embedded, dim=-1) @ self.names.T + shift) * (F.elu(scale) + 1)
+
+    def _corners(self, tokens: Tensor, patches: Tensor) -> Tensor:
+        """A box starts as large as its patch, and centred on the patch's lower right corner."""
+        ones = torch.ones_like(patches)
+        cells = torch.stack([patches % self.grid + 1, patches // self.grid + 1, ones, ones], -1)
+        start = (cells / self.grid + 1e-4).log() - (1e-4 - cells / self.grid).log1p()
+        first, second, last = self.box_head.values()
+        boxes = (last(F.gelu(second(F.gelu(first(tokens))))) + start).sigmoid()
+        return bbox_cxcywh_to_xyxy(boxes).clamp(0, 1)
+
+
+class Refiner(nn.Module):
+    """Corrects scores and boxes to what a data set's labels would say. It starts as no change."""
+
+    def __init__(self, width: int, embed_dims: int, num_classes: int, dropout: float) -> None:
+        super().__init__()
+        self.sizes = [width, 4, num_classes]
+        self.appearance = nn.Sequential(nn.Dropout(dropout), nn.Linear(width, embed_dims))
+        self.place = nn.Linear(7, embed_dims, bias=False)
+        self.hidden = nn.Sequential(
+            nn.LayerNorm(embed_dims), nn.Linear(embed_dims, embed_dims), nn.GELU()
+        )
+        self.classes, self.box = nn.Linear(embed_dims, num_classes), nn.Linear(embed_dims, 4)
+        # Shared by all classes, so that rare ones gain from what the others teach.
+        self.salience = nn.Linear(embed_dims, 1)
+        self.slopes = nn.Parameter(torch.ones(num_classes))
+        for layer in self.classes, self.box, self.salience:
+            nn.init.zeros_(layer.weight)
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, encoded: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Features [B, N, D], logits [B, N, C] and centre-size boxes [B, N, 4]."""
+        tokens, corners, logits = encoded.split(self.sizes, -1)
+        sides = corners[..., 2:] - corners[..., :2]
+        place = [2 * corners - 1, sides.clamp(min=0.01).log() + 1, logits.amax(-1, True) + 2]
+        features = self.hidden(self.appearance(tokens) + self.place(torch.cat(place, -1))).float()
+        with torch.autocast(encoded.device.type, enabled=False):
+            logits = (logits - PIVOT) * self.slopes + PIVOT
+            logits = logits + self.classes(features) + self.salience(features)
+            # Under half a side each, so that no box turns inside out.
+            moves = 0.5 * (2 * BOX_STEP * self.box(features)).tanh()
+            return features, logits, bbox_xyxy_to_cxcywh(corners + moves * sides.repeat(1, 1, 2))
