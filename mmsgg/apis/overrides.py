@@ -29,20 +29,24 @@ READERS: dict[str, tuple[Any, ...]] = {
 }
 # Keys that MMEngine takes out before it calls the reader, by the end of their parent's key.
 EXTRA_KEYS = {
+    # Not custom_imports, which is acted on while the file is read, and so before any override.
     "config": (
-        "activation_checkpointing compile custom_imports find_unused_parameters "
-        "model_wrapper_cfg runner_type sync_bn"
+        "activation_checkpointing compile find_unused_parameters model_wrapper_cfg runner_type "
+        "sync_bn"
     ),
     "_dataloader": "num_batch_per_epoch",
     "optim_wrapper": "constructor paramwise_cfg",
-    "paramwise_cfg": "custom_keys bias_lr_mult bias_decay_mult norm_decay_mult flat_decay_mult",
+    "paramwise_cfg": (
+        "custom_keys bias_lr_mult bias_decay_mult norm_decay_mult flat_decay_mult "
+        "dwconv_decay_mult dcn_offset_lr_mult bypass_duplicate"
+    ),
     "auto_scale_lr": "enable base_batch_size",
     "clip_grad": "type max_norm norm_type clip_value",
     "norm_cfg": "requires_grad",
     "env_cfg": "cudnn_benchmark mp_cfg dist_cfg resource_limit",
 }
 # Their keys are the user's to choose.
-FREE_FORM = {"custom_keys", "default_hooks", "synonyms", "dist_cfg", "mp_cfg", "custom_imports"}
+FREE_FORM = {"custom_keys", "default_hooks", "synonyms", "descriptions", "dist_cfg", "mp_cfg"}
 
 
 def apply_overrides(cfg: Config, overrides: dict) -> None:

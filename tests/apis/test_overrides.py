@@ -32,6 +32,7 @@ def test_a_misspelt_key_is_refused_by_name(key, message):
         "optim_wrapper.accumulative_counts",
         "optim_wrapper.optimizer.eps",
         "optim_wrapper.paramwise_cfg.custom_keys.backbone.lr_mult",
+        "optim_wrapper.paramwise_cfg.dwconv_decay_mult",
         "model.decoder.nms_iou",
         "model.detector.backbone.with_cp",
         "model.detector.decoder.layer_cfg.ffn_cfg.ffn_drop",
@@ -48,6 +49,11 @@ def test_a_new_key_that_its_component_takes_is_set(key):
     for part in key.split("."):
         value = value[part]
     assert value == 7
+
+
+def test_imports_that_would_come_too_late_are_refused():
+    with pytest.raises(InputError, match="unknown key 'custom_imports'"):
+        load_config("dsgg_tiny_shapes", {"custom_imports.imports": ["my_head"]})
 
 
 def test_a_swapped_component_is_checked_too():
