@@ -1,5 +1,6 @@
 """The demo: generate scenes, train from nothing, score held-out scenes and draw some."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from mmsgg.graph import Annotations
 
 CONFIG = "dsgg_tiny_shapes"
 DRAWN = 6
-PICTURES = "pictures"
+PICTURES, SCENES = "pictures", "scenes"
 
 
 def run_demo(work_dir: Path, overwrite: bool = False) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -25,9 +26,17 @@ def run_demo(work_dir: Path, overwrite: bool = False) -> tuple[dict[str, Any], d
     cfg = load_config(CONFIG, {"work_dir": str(work_dir), "default_hooks.logger.interval": 125})
     runs.use_data(cfg, folder)
     result = train(cfg, overwrite)
+    _copy_once(folder, work_dir / SCENES)
     held_out = formats.read(folder, result["split"])
     _draw(work_dir, held_out)
     return result, _baseline_scores(formats.read(folder, "train"), held_out)
+
+
+def _copy_once(scenes: Path, copy: Path) -> None:
+    """Out of the cache, so that other commands can be tried on them. Replaces nothing."""
+    if not copy.exists():
+        partial = copy.with_name(f".partial-{copy.name}")
+        shutil.copytree(scenes, partial, dirs_exist_ok=True).rename(copy)
 
 
 def _baseline_scores(training: Annotations, held_out: Annotations) -> dict[str, Any]:

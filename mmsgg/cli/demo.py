@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     print("Generating scenes of shapes, then training DSGG on them from nothing.", flush=True)
-    from mmsgg.apis.demo import PICTURES, run_demo
+    from mmsgg.apis.demo import PICTURES, SCENES, run_demo
 
     work_dir = args.work_dir or OWN_FOLDER
     result, baseline = run_demo(work_dir, overwrite=args.overwrite or not args.work_dir)
@@ -29,3 +29,4 @@ def run(args: argparse.Namespace) -> None:
     ):
         print(f"{name:<62}{scores['R@20']:5.1f}  {scores['mR@20']:5.1f}")
     print(f"\nDrawn graphs: {work_dir / PICTURES}\nModel: {work_dir / 'model.safetensors'}")
+    print(f"Data: {work_dir / SCENES}")
