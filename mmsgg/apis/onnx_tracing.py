@@ -62,7 +62,7 @@ def _decode_pixels(
             query_pos=torch.cat(positions, dim=1),
             key_padding_mask=None,
             spatial_shapes=_numbers(grids, torch.long),
-            reference_points=torch.cat(centres)[None, :, None],
+            reference_points=torch.cat(centres)[None, :, None].expand(-1, -1, len(grids), -1),
             level_start_index=None,
             valid_ratios=None,
         )
