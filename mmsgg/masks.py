@@ -6,9 +6,11 @@ import numpy as np
 from pycocotools import mask as coco
 
 from mmsgg.graph import Rle, SceneGraph
+from mmsgg.graph.limits import MAX_COORDINATE, MAX_OUTLINE, MAX_PIXELS, MAX_POLYGONS, MAX_RLE_LENGTH
 
-# No picture is this wide, and a polygon takes memory in proportion to its outline.
-MAX_COORDINATE = 1_000_000
+_LONGEST_CACHED = 20_000
+# Of 5 bits each, in one run. pycocotools reads a run into 32 bits.
+_MAX_GROUPS = 6
 
 
 def encode(pixels: np.ndarray) -> Rle:
@@ -36,23 +38,28 @@ def decode(mask: Rle | list[list[float]], height: int, width: int) -> np.ndarray
 
 
 def _runs(mask: Rle) -> np.ndarray:
-    return _run_lengths(mask.counts) if isinstance(mask.counts, str) else np.array(mask.counts)
+    if not isinstance(mask.counts, str):
+        return np.array(mask.counts)
+    return (_cached_runs if len(mask.counts) <= _LONGEST_CACHED else _run_lengths)(mask.counts)
 
 
-@lru_cache(maxsize=256)  # A mask is checked, and soon after converted.
 def _run_lengths(counts: str) -> np.ndarray:
     """The runs of a compressed RLE: signed numbers in 5-bit groups, and from the fourth on,
     differences from the run before last."""
     codes = np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - 48
     ends = np.flatnonzero(codes & 32 == 0) + 1
-    if not len(ends) or ends[-1] != len(codes) or (codes >> 6).any():
-        return np.array([-1])
     sizes = np.diff(ends, prepend=0)
+    if not len(ends) or ends[-1] != len(codes) or (codes >> 6).any() or sizes.max() > _MAX_GROUPS:
+        return np.array([-1])
     shifts = 5 * (np.arange(len(codes)) - np.repeat(ends - sizes, sizes))
     runs = np.add.reduceat((codes & 31) << shifts, ends - sizes)
     runs -= (codes[ends - 1] >> 4 & 1) << 5 * sizes
     runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
     return runs
+
+
+# A mask is checked, and soon after converted.
+_cached_runs = lru_cache(maxsize=256)(_run_lengths)
 
 
 def mask_size(truth: SceneGraph) -> tuple[int, int] | None:
@@ -64,15 +71,32 @@ def mask_size(truth: SceneGraph) -> tuple[int, int] | None:
 
 def fault(mask: Rle | list[list[float]], height: int | None, width: int | None) -> str | None:
     """Why a mask cannot be used, if it cannot. pycocotools checks none of this, and may hang."""
-    if not isinstance(mask, Rle):
-        if not mask or any(len(polygon) < 6 or len(polygon) % 2 for polygon in mask):
-            return "a mask needs polygons of at least three x, y points each"
-        inside = all(abs(value) < MAX_COORDINATE for polygon in mask for value in polygon)
-        return None if inside else f"a polygon's point is not a number below {MAX_COORDINATE:,}"
-    rows, columns = mask.size
-    if (height or rows, width or columns) != mask.size:
-        return f"the mask's size is {list(mask.size)}, but [height, width] is {[height, width]}"
-    runs = _runs(mask)
-    if min(mask.size) < 1 or runs.sum() != rows * columns or runs.min() < 0:
+    rows, columns = mask.size if isinstance(mask, Rle) else (height or 0, width or 0)
+    if (height or rows, width or columns) != (rows, columns):
+        return f"the mask's size is {[rows, columns]}, but [height, width] is {[height, width]}"
+    if rows * columns > MAX_PIXELS:
+        return f"the mask has more than the limit of {MAX_PIXELS:,} pixels"
+    return _rle_fault(mask) if isinstance(mask, Rle) else _polygon_fault(mask)
+
+
+def _rle_fault(mask: Rle) -> str | None:
+    if len(mask.counts) > MAX_RLE_LENGTH:
+        return f"the mask's counts are longer than the limit of {MAX_RLE_LENGTH:,}"
+    runs, pixels = _runs(mask), mask.size[0] * mask.size[1]
+    # Vast runs could overflow, and so add up to anything.
+    if min(mask.size) < 1 or runs.sum() != pixels or runs.min() < 0 or runs.max() > pixels:
         return f"the mask's counts do not add up to its size {list(mask.size)}"
+    return None
+
+
+def _polygon_fault(polygons: list[list[float]]) -> str | None:
+    if not polygons or any(len(polygon) < 6 or len(polygon) % 2 for polygon in polygons):
+        return "a mask needs polygons of at least three x, y points each"
+    if len(polygons) > MAX_POLYGONS:
+        return f"the mask has more than the limit of {MAX_POLYGONS:,} polygons"
+    outlines = [np.reshape(polygon + polygon[:2], (-1, 2)) for polygon in polygons]
+    if not all((np.abs(points) < MAX_COORDINATE).all() for points in outlines):
+        return f"a polygon's point is not a number below {MAX_COORDINATE:,}"
+    if sum(np.hypot(*np.diff(points, axis=0).T).sum() for points in outlines) > MAX_OUTLINE:
+        return f"the mask's outline is longer than the limit of {MAX_OUTLINE:,} pixels"
     return None

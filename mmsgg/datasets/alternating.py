@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mmsgg.datasets.samplers import ClassBalancedSampler
+from mmsgg.datasets.samplers import ClassBalancedSampler, occurrences
 from mmsgg.registry import DATA_SAMPLERS
 
 
@@ -16,8 +16,8 @@ class AlternatingSampler(ClassBalancedSampler):
     def __init__(self, dataset: Any, **kwargs: Any) -> None:
         super().__init__(dataset, **kwargs)
         images = dataset.annotations.relation_table()[:, :1]
-        classes = dataset.annotations.triplets()[:, :2].astype(np.int64)
-        classes, images = np.divmod(np.unique(classes * len(dataset) + images), len(dataset))
+        classes = dataset.annotations.triplets()[:, :2]
+        classes, images = occurrences(classes, images, len(dataset))
         weights = np.bincount(images, 1 / np.bincount(classes)[classes], minlength=len(dataset))
         self.entity_chances = weights / weights.sum() if len(images) else self.chances
 

@@ -15,15 +15,24 @@ from mmsgg.datasets.pipeline import build_pipeline, check_reversible, steps
 from mmsgg.datasets.seeding import Draw, seeded
 from mmsgg.errors import InputError
 from mmsgg.evaluation import seen_triplets
-from mmsgg.formats.checks import missing_pictures, refuse
+from mmsgg.formats.checks import missing_masks, missing_pictures, refuse
 from mmsgg.graph import SceneGraph, Vocabulary
 from mmsgg.registry import DATASETS
 
 
 def _as_vocabulary(names: Mapping[str, Sequence[str]] | Vocabulary | None) -> Vocabulary | None:
-    if isinstance(names, Mapping):
-        return Vocabulary(**{kind: tuple(listed) for kind, listed in names.items()})
-    return names
+    if not isinstance(names, Mapping):
+        return names
+    for kind, listed in names.items():
+        if isinstance(listed, str):  # ("cat") is a string, which would become three classes.
+            raise InputError(f"vocabulary: {kind} must be a list of names, not {listed!r}")
+    return Vocabulary(**{kind: tuple(listed) for kind, listed in names.items()})
+
+
+def vocabulary_of(metainfo: Mapping[str, Sequence[str]]) -> Vocabulary:
+    """The names in a dataset's `metainfo`, which MMEngine hands on as `dataset_meta`."""
+    names = metainfo["classes"], metainfo["predicates"], metainfo.get("stuff", ())
+    return Vocabulary(*map(tuple, names))
 
 
 def _one_per_pair(graph: SceneGraph) -> list[int]:
@@ -64,7 +73,8 @@ class SceneGraphDataset(Dataset):
         flat = list(steps(self.pipeline.transforms))
         if test_mode:
             check_reversible(flat)
-        self._masks = test_mode or any(getattr(step, "with_mask", False) for step in flat)
+        with_mask = any(getattr(step, "with_mask", False) for step in flat)
+        self._masks = test_mode or with_mask
         rules = formats.Filters.of(filters)
         self.annotations = formats.read(
             data_root, split, filters=rules, vocabulary=_as_vocabulary(vocabulary), holdout=holdout
@@ -76,9 +86,11 @@ class SceneGraphDataset(Dataset):
             print_log(f"{self.annotations.path}: {dropped}", "current")
         if not len(self):
             raise InputError(f"{self.annotations.path}: the {split} split has no images to use")
+        # Now, and not hours into an epoch.
         if any(isinstance(step, LoadPicture) for step in flat):
-            # Now, and not hours into an epoch.
             refuse(list(missing_pictures(self.annotations)))
+        if with_mask:
+            refuse(list(missing_masks(self.annotations)))
 
     @property
     def metainfo(self) -> dict[str, tuple[str, ...]]:

@@ -20,6 +20,8 @@ from mmsgg.errors import InputError
 from mmsgg.formats.checks import size_fault
 from mmsgg.formats.pictures import read_picture
 from mmsgg.graph import SceneGraph
+from mmsgg.graph.annotations import NO_MASK
+from mmsgg.graph.limits import MAX_MASK_BYTES
 from mmsgg.registry import TRANSFORMS
 
 META_KEYS = (
@@ -81,11 +83,16 @@ class LoadSceneGraph(BaseTransform):
 
 
 def _bitmaps(graph: SceneGraph, path: str, height: int, width: int) -> BitmapMasks:
+    if len(graph.entities) * height * width > MAX_MASK_BYTES:
+        raise InputError(
+            f"{path}: image {graph.key!r}: its {len(graph.entities):,} masks of {width}x{height} "
+            f"have more than the limit of {MAX_MASK_BYTES:,} pixels in all"
+        )
     pixels = np.empty((len(graph.entities), height, width), np.uint8)
     for i, entity in enumerate(graph.entities):
         place = f"{path}: image {graph.key!r}: entity {i}"
         if entity.mask is None:
-            raise InputError(f"{place}: it has no mask, and this config needs masks")
+            raise InputError(f"{place}: {NO_MASK}")
         # The dataset has checked the mask against any size that the record states.
         if not (graph.height and graph.width) and (why := masks.fault(entity.mask, height, width)):
             raise InputError(f"{place}: {why}")

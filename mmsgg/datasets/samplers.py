@@ -102,6 +102,11 @@ class BiLevelSampler(SeededSampler):
         return tuple(self._rates[self._starts[image] : self._starts[image + 1]].tolist())
 
 
+def occurrences(labels: np.ndarray, images: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The label and the image of each distinct pair of them, in a dataset of `size` images."""
+    return np.divmod(np.unique(labels.astype(np.int64) * size + images), size)
+
+
 @DATA_SAMPLERS.register_module()
 class ClassBalancedSampler(SeededSampler):
     """Draws a predicate, and then one of the images that have it, len(dataset) times an epoch.
@@ -113,9 +118,7 @@ class ClassBalancedSampler(SeededSampler):
     def __init__(self, dataset: Any, power: float = 0.0, **kwargs: Any) -> None:
         super().__init__(dataset, **kwargs)
         table = dataset.annotations.relation_table()
-        predicates, images = np.divmod(
-            np.unique(table[:, 3] * len(dataset) + table[:, 0]), len(dataset)
-        )
+        predicates, images = occurrences(table[:, 3], table[:, 0], len(dataset))
         chances = np.bincount(predicates)[predicates] ** (power - 1.0)
         weights = np.bincount(images, chances, minlength=len(dataset)).astype(float)
         if unrelated := np.count_nonzero(weights == 0):

@@ -9,6 +9,7 @@ from mmengine.hooks import Hook
 from mmengine.visualization import Visualizer
 from PIL import Image
 
+from mmsgg.datasets.dataset import vocabulary_of
 from mmsgg.engine.graphs import to_graph
 from mmsgg.engine.labels_hook import bare_model, graph_metrics
 from mmsgg.errors import InputError
@@ -55,8 +56,7 @@ class SceneGraphVisualizer(Visualizer):
     ) -> None:
         """Sends a drawing to the backends. `dataset_meta` must name the model's vocabulary."""
         if is_main_process():
-            names = (tuple(self.dataset_meta[key]) for key in ("classes", "predicates"))
-            vocabulary = Vocabulary(next(names), next(names))
+            vocabulary = vocabulary_of(self.dataset_meta)
             drawing = self.draw(image, data_sample, vocabulary, protocol if draw_gt else None)
             self.add_image(_tag(name), np.array(drawing), step)
 

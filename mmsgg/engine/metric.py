@@ -13,7 +13,6 @@ from mmsgg.errors import InputError
 from mmsgg.evaluation import Evaluator, Options, flat_scores
 from mmsgg.evaluation.evaluator import Record
 from mmsgg.evaluation.groups import Triplet
-from mmsgg.graph import Vocabulary
 from mmsgg.graph.predictions import prediction_line, write_lines
 from mmsgg.registry import METRICS
 
@@ -22,6 +21,7 @@ from mmengine import dist
 from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 
+from mmsgg.datasets.dataset import vocabulary_of
 from mmsgg.engine.graphs import to_graph
 
 
@@ -68,9 +68,7 @@ class SceneGraphMetric(BaseMetric):
     def evaluator(self) -> Evaluator:
         """Made anew for each pass, since `dataset_meta` arrives after construction."""
         if self._evaluator is None:
-            meta = self.dataset_meta
-            names = meta["classes"], meta["predicates"], meta.get("stuff", ())
-            vocabulary = Vocabulary(*map(tuple, names))
+            vocabulary = vocabulary_of(self.dataset_meta)
             self._evaluator = Evaluator(vocabulary, self.options, self.seen_triplets)
         return self._evaluator
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from mmsgg.errors import InputError, suggestion
 from mmsgg.graph import Entity, Relation, SceneGraph, Vocabulary
+from mmsgg.graph.limits import MAX_COORDINATE
 from mmsgg.graph.records import composed
-from mmsgg.masks import MAX_COORDINATE
 
 
 @dataclass(slots=True)

@@ -1,5 +1,7 @@
 """Why each true triplet was missed."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mmsgg.evaluation.averages import image_mean
@@ -16,6 +18,7 @@ OUTCOMES = (
     "ranked too low",
     "recalled",
 )
+_BLOCK = 1000
 
 
 def steps_passed(scene: Scene, listed: np.ndarray) -> np.ndarray:
@@ -24,9 +27,19 @@ def steps_passed(scene: Scene, listed: np.ndarray) -> np.ndarray:
     steps = np.zeros(len(truth.predicates), np.int8)
     for matched in (scene.located, scene.found):
         steps += matched[truth.subjects].any(axis=1) & matched[truth.objects].any(axis=1)
-    steps += scene.pair_hits(scene.unconstrained()).any(axis=1)
-    steps += scene.hits(listed).any(axis=1)
+    steps += _hit_by_any(scene, scene.pair_hits, scene.unconstrained())
+    steps += _hit_by_any(scene, scene.hits, listed)
     return steps
+
+
+def _hit_by_any(scene: Scene, hits: Callable, listed: np.ndarray) -> np.ndarray:
+    """[G]: `hits(listed).any(axis=1)` in bounded memory, since this list is not cut at K."""
+    hit = np.zeros(len(scene.truth.predicates), bool)
+    real, prediction = scene.found.any(axis=0), scene.prediction
+    listed = listed[real[prediction.subjects[listed]] & real[prediction.objects[listed]]]
+    for start in range(0, len(listed), _BLOCK):
+        hit |= hits(listed[start : start + _BLOCK]).any(axis=1)
+    return hit
 
 
 def miss_shares(matches: Matches) -> dict[str, dict[str, float]]:

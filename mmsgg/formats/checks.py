@@ -1,39 +1,31 @@
 """The faults that make a record unusable. Every reader's records pass through here."""
 
-import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from mmsgg.errors import InputError, suggestion
+from mmsgg.errors import InputError, plain, suggestion
 from mmsgg.formats.base import Problem, Split
 from mmsgg.graph import Annotations, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
+from mmsgg.graph.limits import MAX_COORDINATE, MAX_TRUE_RELATIONS
 from mmsgg.graph.records import composed
-from mmsgg.masks import MAX_COORDINATE, fault, mask_size
+from mmsgg.masks import fault, mask_size
 
 _SHOWN = 5
 # Looking for a near name is slow, and a file with the wrong lists has a million unknown labels.
 _SUGGESTIONS = 100
 
 
-def check_class_lists(path: Path, vocabulary: Vocabulary) -> None:
-    for names in (vocabulary.entities, vocabulary.predicates):
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise InputError(f"{path}: a class list has {repeated[0]!r} more than once")
-    if strays := set(vocabulary.stuff) - set(vocabulary.entities):
-        raise InputError(f"{path}: the stuff class {min(strays)!r} is not an entity class")
-
-
-def _plain(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+def check_class_lists(place: str | Path, vocabulary: Vocabulary) -> None:
+    if cause := vocabulary.fault():
+        raise InputError(f"{place}: {cause}")
 
 
 def lookalikes(names: Iterable[str]) -> Iterator[str]:
-    """Reports names that differ only in case, spacing or the width of letters."""
+    """Reports names that differ only in case, spacing, the width of letters or a full stop."""
     first: dict[str, str] = {}
     for name in names:
-        if (twin := first.setdefault(_plain(name), name)) != name:
+        if (twin := first.setdefault(plain(name), name)) != name:
             yield f"{twin!a} and {name!a} look alike, but would be two classes"
 
 
@@ -47,7 +39,7 @@ class Checker:
 
     def _unknown(self, kind: str, name: str, known: set[str]) -> str:
         if name not in self.hints and len(self.hints) < _SUGGESTIONS:
-            self.hints[name] = suggestion(name, known) or suggestion(_plain(name), known)
+            self.hints[name] = suggestion(name, known)
         return f"the {kind} {name!r} is not in {self.list_name}{self.hints.get(name, '')}"
 
     def faults(self, graph: SceneGraph) -> Iterator[str]:
@@ -87,6 +79,8 @@ def _header_faults(graph: SceneGraph, seen: set[str]) -> Iterator[str]:
     for side in (graph.width, graph.height):
         if side is not None and not 0 < side < MAX_COORDINATE:
             yield f"a width or height of {side} is impossible"
+    if cause := graph.excess(MAX_TRUE_RELATIONS):
+        yield cause
 
 
 def sound_records(split: Split, problems: list[Problem]) -> Iterator[SceneGraph]:
@@ -99,6 +93,8 @@ def sound_records(split: Split, problems: list[Problem]) -> Iterator[SceneGraph]
             continue
         if graph.file_name:
             graph.file_name = graph.file_name.replace("\\", "/")
+        if isinstance(graph.image_id, int) and abs(graph.image_id) >= 2**63:
+            graph.image_id = graph.key  # Such as a hash, which is too long to pack as a number.
         causes = [*_header_faults(graph, seen), *checker.faults(graph)]
         seen.add(graph.key)
         if causes:
@@ -120,6 +116,12 @@ def missing_pictures(annotations: Annotations) -> Iterator[Problem]:
     for index in range(len(annotations)):
         if not annotations.has_picture(index):
             cause = missing_picture(annotations.pictures, annotations.file_name(index))
+            yield Problem(str(annotations.path), annotations.key(index), cause)
+
+
+def missing_masks(annotations: Annotations) -> Iterator[Problem]:
+    for index in range(len(annotations)):
+        if cause := annotations.missing_mask(index):
             yield Problem(str(annotations.path), annotations.key(index), cause)
 
 

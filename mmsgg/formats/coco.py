@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
-import msgspec
 from msgspec import Raw, Struct
 
 from mmsgg.errors import InputError
 from mmsgg.formats import base
+from mmsgg.formats.json_files import decoder, raw_name
 from mmsgg.graph import Box, Entity, Relation, Rle, SceneGraph
+from mmsgg.graph.files import BAD_JSON
 from mmsgg.graph.records import composed
 
 Id = int | str
@@ -65,12 +66,12 @@ def joined(tables: Iterable[dict[int, str]]) -> tuple[str, ...]:
 
 def by_image(path: Path, rows: list[Raw]) -> dict[str, list[Raw]]:
     """Groups rows by their image_id."""
-    decode, groups = base.decoder(OfImage), defaultdict(list)
+    decode, groups = decoder(OfImage), defaultdict(list)
     for row in rows:
         try:
             groups[str(decode(row).image_id)].append(row)
-        except (ValueError, msgspec.DecodeError) as error:
-            raise InputError(f"{path}: {base.raw_name(row)}: {error}") from error
+        except BAD_JSON as error:
+            raise InputError(f"{path}: {raw_name(row)}: {error}") from error
     return groups
 
 
@@ -82,7 +83,7 @@ def records(
 ) -> Iterator[SceneGraph | base.Problem]:
     """Each image's record. `related` are the ids of the images that relations refer to."""
     classes, rows = names_by_id(path, file.categories), by_image(path, file.annotations)
-    decode = base.decoder(Annotation)
+    decode = decoder(Annotation)
 
     def entity(a: Annotation) -> Entity:
         x, y, w, h = a.bbox

@@ -3,11 +3,15 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from mmsgg.errors import InputError, suggestion
 from mmsgg.graph import Box, Relation, SceneGraph
 from mmsgg.graph.annotations import Pictures
+from mmsgg.graph.records import composed
 
 
 def _touch(a: Box, b: Box) -> bool:
@@ -20,12 +24,16 @@ class Filters:
 
     drop_empty_boxes: bool = False
     drop_negative_boxes: bool = False
-    drop_predicates: Sequence[str] = ()
+    drop_predicates: Sequence[str] | str = ()
     drop_disjoint_pairs: bool = False
     drop_repeated_triplets: bool = False
     drop_unrelated_images: bool = False
     drop_missing_pictures: bool = False
     dropped: Counter[str] = field(default_factory=Counter, init=False)
+
+    def __post_init__(self) -> None:
+        names = self.drop_predicates
+        self.drop_predicates = tuple(map(composed, [names] if isinstance(names, str) else names))
 
     @classmethod
     def of(cls, options: Mapping[str, Any] | None) -> "Filters":
@@ -34,10 +42,17 @@ class Filters:
             if name not in cls.__match_args__:
                 hint = suggestion(name, cls.__match_args__)
                 raise InputError(f"there is no data set filter {name!r}{hint}")
-        filters = cls(**options or {})
-        if isinstance(filters.drop_predicates, str):
-            filters.drop_predicates = [filters.drop_predicates]
-        return filters
+        try:
+            return msgspec.convert(dict(options or {}), cls, strict=False)
+        except msgspec.ValidationError as error:
+            raise InputError(f"a data set filter has a wrong value: {error}") from error
+
+    def check_names(self, path: Path, predicates: Sequence[str]) -> None:
+        """Refuses a misspelt name, which would silently drop nothing."""
+        for name in self.drop_predicates:
+            if name not in predicates:
+                hint = suggestion(name, predicates)
+                raise InputError(f"{path}: it has no predicate {name!r} for drop_predicates{hint}")
 
     def summary(self) -> str:
         """What has been left out, in words; empty if nothing has."""

@@ -7,12 +7,13 @@ the splits are SGTR's: val is the start of the training list, and test is the of
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 from msgspec import Raw, Struct
 
 from mmsgg.formats import base
+from mmsgg.formats.json_files import decoder, read_images_by_id, read_json
 from mmsgg.graph import Entity, Relation, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
+from mmsgg.graph.files import BAD_JSON
 from mmsgg.graph.records import composed
 
 NAME = "GQA"
@@ -23,10 +24,11 @@ _FILES = {
 MARKERS = tuple(name for names in _FILES.values() for name in names)
 _SGTR_SOURCES = {"train": "train", "val": "train", "test": "val"}
 _SGTR_VAL_SHARE = 0.08
+SIDES = ("to the left of", "to the right of")
 FILTERS = {
     "drop_empty_boxes": True,
     "drop_negative_boxes": True,
-    "drop_predicates": ["to the left of", "to the right of"],
+    "drop_predicates": SIDES,
     **base.RELATED_ONLY,
 }
 
@@ -51,7 +53,7 @@ class _Image(Struct, gc=False):
     height: int | None = None
 
 
-_decode = base.decoder(_Image)
+_decode = decoder(_Image)
 
 
 def _has_id_lists(path: Path) -> bool:
@@ -62,12 +64,17 @@ def split_files(folder: Path) -> dict[str, Path]:
     files = base.existing(folder, _FILES)
     if not any(map(_has_id_lists, files.values())):
         return files
-    return {split: base.require(folder, *_FILES[file]) for split, file in _SGTR_SOURCES.items()}
+    return {
+        split: base.require(folder, *_FILES[file], origin="GQA")
+        for split, file in _SGTR_SOURCES.items()
+    }
 
 
 def _listed_ids(path: Path, split: str, images: int) -> list[str]:
-    listing = base.require(path.parent, f"{_SGTR_SOURCES[split]}_images_id_list.json")
-    ids = list(map(str, base.read_json(listing, list[str | int])))
+    listing = base.require(
+        path.parent, f"{_SGTR_SOURCES[split]}_images_id_list.json", origin="SGTR"
+    )
+    ids = list(map(str, read_json(listing, list[str | int])))
     held = max(1, int(_SGTR_VAL_SHARE * images))
     return {"train": ids[held:], "val": ids[:held], "test": ids}[split]
 
@@ -76,7 +83,7 @@ def _vocabulary(files: dict[Path, dict[str, Raw]]) -> Vocabulary:
     classes, predicates = set(), set()
     for raw in (raw for images in files.values() for raw in images.values()):
         # A malformed image is reported when its own split is read.
-        with suppress(ValueError, msgspec.DecodeError):
+        with suppress(*BAD_JSON):
             objects = _decode(raw).objects.values()
             classes.update([thing.name for thing in objects])
             predicates.update([edge.name for thing in objects for edge in thing.relations])
@@ -107,7 +114,7 @@ def _graph(image_id: str, image: _Image) -> SceneGraph:
 
 def load(folder: Path, split: str) -> base.Split:
     paths = split_files(folder)
-    files = {path: base.read_images_by_id(path) for path in set(paths.values())}
+    files = {path: read_images_by_id(path) for path in set(paths.values())}
     path, images = paths[split], files[paths[split]]
     ids = _listed_ids(path, split, len(images)) if _has_id_lists(path) else list(images)
     records = base.parse_each(

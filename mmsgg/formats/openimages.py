@@ -6,6 +6,7 @@ from msgspec import Raw, Struct
 
 from mmsgg.errors import InputError
 from mmsgg.formats import base
+from mmsgg.formats.json_files import decoder, raw_name, read_json
 from mmsgg.graph import Box, Entity, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
 
@@ -32,7 +33,7 @@ class _Image(Struct, gc=False):
 
 
 def read_categories(path: Path) -> Vocabulary:
-    categories = base.read_json(path, _Categories)
+    categories = read_json(path, _Categories)
     return Vocabulary(categories.obj, categories.rel)
 
 
@@ -42,8 +43,8 @@ def split_files(folder: Path) -> dict[str, Path]:
 
 def load(folder: Path, split: str) -> base.Split:
     path = split_files(folder)[split]
-    vocabulary = read_categories(base.require(folder, *CATEGORIES))
-    decode = base.decoder(_Image)
+    vocabulary = read_categories(base.require(folder, *CATEGORIES, origin="PySGG"))
+    decode = decoder(_Image)
 
     def parse(raw: Raw) -> SceneGraph:
         image = decode(raw)
@@ -59,6 +60,6 @@ def load(folder: Path, split: str) -> base.Split:
             relations=base.named_relations(image.rel, vocabulary.predicates),
         )
 
-    images = base.read_json(path, list[Raw])
-    records = base.parse_each(path, images, parse, lambda raw: base.raw_name(raw, "img_fn"))
+    images = read_json(path, list[Raw])
+    records = base.parse_each(path, images, parse, lambda raw: raw_name(raw, "img_fn"))
     return base.Split(path, vocabulary, records, Pictures(folder / "images"))

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mmsgg.errors import InputError
 from mmsgg.formats import base, openimages
+from mmsgg.formats.json_files import check_size
 from mmsgg.formats.pictures import picture_size
 from mmsgg.graph import Relation, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
@@ -21,6 +22,7 @@ _END = ("LabelName", "XMin", "YMin", "XMax", "YMax")
 _COLUMNS = ("ImageID", "RelationshipLabel", *(f"{name}{end}" for end in "12" for name in _END))
 # Such a row gives an entity an attribute, and its second label is no class.
 _ATTRIBUTE = "is"
+_JOINT = "\0"
 
 
 def split_files(folder: Path) -> dict[str, Path]:
@@ -28,6 +30,7 @@ def split_files(folder: Path) -> dict[str, Path]:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
+    check_size(path, path.stat().st_size)
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             rows = csv.reader(file, skipinitialspace=True)
@@ -46,6 +49,8 @@ def _rows(path: Path) -> Iterator[tuple[str, ...]]:
     for number, row in lines:
         if len(row) != len(header):
             raise InputError(f"{path}: line {number} has {len(row)} fields, not {len(header)}")
+        if _JOINT in "".join(row):
+            raise InputError(f"{path}: line {number} has a NUL byte")
         yield tuple(map(str.strip, pick(row)))
 
 
@@ -73,12 +78,14 @@ def _to_pixels(pictures: Pictures, graph: SceneGraph, masks: bool) -> SceneGraph
 
 def load(folder: Path, split: str) -> base.Split:
     path = split_files(folder)[split]
-    names = base.require(folder, "*class-descriptions-boxable*.csv", "*class-descriptions*.csv")
+    names = base.require(
+        folder, "*class-descriptions-boxable*.csv", "*class-descriptions*.csv", origin="Open Images"
+    )
     classes = {row[0]: row[1].lower() for _, row in _lines(names) if row[0][:1] == "/" and row[1:]}
     # One string a row: the official training file has millions, and tuples take six times more.
     images: dict[str, list[str]] = defaultdict(list)
     for row in _rows(path):
-        images[row[0]].append("\0".join(row[1:]))
+        images[row[0]].append(_JOINT.join(row[1:]))
 
     def parse(image_id: str) -> SceneGraph:
         found, relations = base.DistinctEntities(), []
@@ -88,7 +95,7 @@ def load(folder: Path, split: str) -> base.Split:
             return found.position(base.look_up(classes, label, "class"), (x1, y1, x2, y2))
 
         for line in images[image_id]:
-            label, *ends = line.split("\0")
+            label, *ends = line.split(_JOINT)
             subject = position(*ends[:5])
             if label != _ATTRIBUTE:
                 relations.append(Relation(subject, position(*ends[5:]), _predicate(label)))

@@ -3,15 +3,17 @@
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 from msgspec import Raw, Struct
 
 from mmsgg.errors import InputError
-from mmsgg.formats.base import SPLITS, Split, decoder, existing, parse_each, raw_name, read_json
+from mmsgg.formats.base import SPLITS, Split, existing, parse_each
 from mmsgg.formats.checks import check_class_lists, lookalikes
+from mmsgg.formats.json_files import decoder, raw_name, read_json
 from mmsgg.graph import SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
+from mmsgg.graph.files import BAD_JSON
 from mmsgg.graph.records import composed
+from mmsgg.graph.versions import Versioned
 
 NAME = "mmsgg"
 _FILES = {split: (f"{split}.json", f"{split}.json.gz") for split in SPLITS}
@@ -20,7 +22,7 @@ MARKERS = tuple(name for names in _FILES.values() for name in names)
 _OTHER_VAL = ("valid.json", "valid.json.gz", "validation.json", "validation.json.gz")
 
 
-class _Lists(Struct, kw_only=True):
+class _Lists(Versioned, kw_only=True):
     entity_classes: tuple[str, ...] = ()
     predicate_classes: tuple[str, ...] = ()
     stuff_classes: tuple[str, ...] = ()
@@ -51,7 +53,7 @@ def _names_in_use(images: list[Raw], labels: set, predicates: set) -> None:
     decode = decoder(_Names)
     for raw in images:
         # A malformed image is reported when its own split is read.
-        with suppress(ValueError, msgspec.DecodeError):
+        with suppress(*BAD_JSON):
             image = decode(raw)
             labels.update([entity.label for entity in image.entities])
             predicates.update([relation.predicate for relation in image.relations])
@@ -71,7 +73,7 @@ def _vocabulary(paths: list[Path], path: Path, file: _File) -> Vocabulary:
     lists = [file if other == path else read_json(other, _Lists) for other in paths]
     entities, predicates, stuff = (
         tuple(dict.fromkeys(composed(name) for each in lists for name in getattr(each, field)))
-        for field in _Lists.__struct_fields__
+        for field in ("entity_classes", "predicate_classes", "stuff_classes")
     )
     if not entities or not predicates:
         labels, used = set(stuff), set[str]()

@@ -10,9 +10,8 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from mmsgg.errors import InputError
+from mmsgg.graph.limits import MAX_PIXELS
 
-# Just under the size at which Pillow itself refuses a file.
-MAX_PIXELS = 175_000_000
 # Pillow knows more, but hands some of them (EPS) to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 _QUARTER_TURNS = (5, 6, 7, 8)

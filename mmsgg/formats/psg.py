@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 
 from mmsgg.errors import InputError
 from mmsgg.formats import base
+from mmsgg.formats.json_files import decoder, raw_name, read_json
 from mmsgg.formats.pictures import read_picture
 from mmsgg.graph import Box, Entity, Rle, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
@@ -56,7 +57,7 @@ class _File(Struct):
 
 
 def _split_of_each(path: Path) -> list[str]:
-    index = base.read_json(path, _Index)
+    index = read_json(path, _Index)
     test = set(map(str, index.test_image_ids))
     return ["test" if str(image.image_id) in test else "train" for image in index.data]
 
@@ -67,21 +68,28 @@ def split_files(folder: Path) -> dict[str, Path]:
     return {split: path for split in base.SPLITS if split in present}
 
 
+def _segment(entity: Entity) -> list[str]:
+    """Until it is loaded, a mask's counts are "<segment id> <PNG>"."""
+    assert isinstance(entity.mask, Rle) and isinstance(entity.mask.counts, str)
+    return entity.mask.counts.split(" ", 1)
+
+
+def _png(pngs: Pictures, graph: SceneGraph) -> Path | None:
+    return pngs.path(_segment(graph.entities[0])[1]) if graph.entities else None
+
+
 def _load_masks(pngs: Pictures, graph: SceneGraph, masks: bool) -> SceneGraph:
-    """Replaces each mask, which so far holds "<segment id> <PNG>", with that segment's pixels."""
-    ids = None
-    for entity in graph.entities if masks else ():
-        assert isinstance(entity.mask, Rle) and isinstance(entity.mask.counts, str)
-        segment, name = entity.mask.counts.split(" ", 1)
-        if ids is None:
-            colours = read_picture(pngs.path(name))
-            # Column by column, the order of an RLE, so that no mask needs transposing.
-            ids = np.asfortranarray(colours @ np.array([1, 256, 65536], np.int32))
-        if ids.shape != entity.mask.size:
-            raise InputError(f"{name} is {ids.shape[1]}x{ids.shape[0]}, unlike its picture")
-        pixels = ids == int(segment)
+    if not (masks and (png := _png(pngs, graph))):
+        return graph
+    # Column by column, the order of an RLE, so that no mask needs transposing.
+    ids = np.asfortranarray(read_picture(png) @ np.array([1, 256, 65536], np.int32))
+    if ids.shape != (graph.height, graph.width):
+        raise InputError(f"{png} is {ids.shape[1]}x{ids.shape[0]}, unlike its picture")
+    for entity in graph.entities:
+        segment = int(_segment(entity)[0])
+        pixels = ids == segment
         if not pixels.any():
-            raise InputError(f"{name} has no segment with id {segment}")
+            raise InputError(f"{png} has no segment with id {segment}")
         entity.mask = encode(pixels)
     return graph
 
@@ -89,9 +97,9 @@ def _load_masks(pngs: Pictures, graph: SceneGraph, masks: bool) -> SceneGraph:
 def load(folder: Path, split: str) -> base.Split:
     path = base.require(folder, *MARKERS)
     splits = _split_of_each(path)
-    file = base.read_json(path, _File)
+    file = read_json(path, _File)
     classes = file.thing_classes + file.stuff_classes
-    decode = base.decoder(_Image)
+    decode = decoder(_Image)
 
     def parse(raw: Raw) -> SceneGraph:
         image = decode(raw)
@@ -117,8 +125,9 @@ def load(folder: Path, split: str) -> base.Split:
         )
 
     images = [raw for raw, its in zip(file.data, splits, strict=True) if its == split]
-    records = base.parse_each(path, images, parse, lambda raw: base.raw_name(raw, "image_id"))
+    records = base.parse_each(path, images, parse, lambda raw: raw_name(raw, "image_id"))
     roots = (folder / "coco", folder, folder.parent / "coco")
     pngs = Pictures(*roots, *(root / "annotations" for root in roots))
     vocabulary = Vocabulary(classes, file.predicate_classes, file.stuff_classes)
-    return base.Split(path, vocabulary, records, Pictures(*roots), partial(_load_masks, pngs))
+    finish, png = partial(_load_masks, pngs), partial(_png, pngs)
+    return base.Split(path, vocabulary, records, Pictures(*roots), finish, mask_file=png)

@@ -6,8 +6,10 @@ from msgspec import Raw
 
 from mmsgg.errors import InputError
 from mmsgg.formats import base, coco
+from mmsgg.formats.json_files import decoder, read_json
 from mmsgg.graph import Relation, Vocabulary
 from mmsgg.graph.annotations import Pictures
+from mmsgg.graph.files import BAD_JSON
 
 NAME = "RelTR"
 MARKERS = ("rel.json",)
@@ -21,28 +23,28 @@ def split_files(folder: Path) -> dict[str, Path]:
 
 def load(folder: Path, split: str) -> base.Split:
     files, shared = split_files(folder), folder / "rel.json"
-    parts = base.read_json(shared, dict[str, Raw])
+    parts = read_json(shared, dict[str, Raw])
     try:
-        names = base.decoder(list[str])(parts["rel_categories"])
-        triplets = base.decoder(dict[str, Raw])(parts[split])
-    except (KeyError, ValueError) as error:
+        names = decoder(list[str])(parts["rel_categories"])
+        triplets = decoder(dict[str, Raw])(parts[split])
+    except (KeyError, *BAD_JSON) as error:
         raise InputError(f"{shared}: it needs 'rel_categories' and {split!r} ({error})") from error
     predicates = coco.names_by_id(shared, (coco.Category(i, name) for i, name in enumerate(names)))
-    decode = base.decoder(list[tuple[int, int, int]])
+    decode = decoder(list[tuple[int, int, int]])
 
     def relations(key: str, annotations: list[coco.Annotation]) -> list[Relation]:
         # The ends are positions among all of the image's annotations, crowds included.
         try:
             rows = decode(triplets.get(key, b"[]"))
-        except ValueError as error:
+        except BAD_JSON as error:
             raise InputError(f"its triplets in {shared.name}: {error}") from error
         return [Relation(s, o, base.look_up(predicates, p, "predicate")) for s, o, p in rows]
 
     tables = [
-        coco.names_by_id(file, base.read_json(file, coco.Categories).categories)
+        coco.names_by_id(file, read_json(file, coco.Categories).categories)
         for file in files.values()
     ]
     vocabulary = Vocabulary(coco.joined(tables), tuple(predicates.values()))
     path = files[split]
-    records = coco.records(path, base.read_json(path, coco.File), triplets, relations)
+    records = coco.records(path, read_json(path, coco.File), triplets, relations)
     return base.Split(path, vocabulary, records, Pictures(folder / "images"))

@@ -6,6 +6,7 @@ from msgspec import Raw, Struct
 
 from mmsgg.errors import InputError
 from mmsgg.formats import base, coco
+from mmsgg.formats.json_files import decoder, read_json
 from mmsgg.graph import Relation, Vocabulary
 from mmsgg.graph.annotations import Pictures
 
@@ -45,11 +46,11 @@ def split_files(folder: Path) -> dict[str, Path]:
 
 def load(folder: Path, split: str) -> base.Split:
     files = split_files(folder)
-    lists = {path: base.read_json(path, _Lists) for path in files.values()}
+    lists = {path: read_json(path, _Lists) for path in files.values()}
     path = files[split]
     predicates = lists[path].predicates(path)
-    file = base.read_json(path, _File)
-    rows, decode = coco.by_image(path, file.rel_annotations), base.decoder(_Relation)
+    file = read_json(path, _File)
+    rows, decode = coco.by_image(path, file.rel_annotations), decoder(_Relation)
 
     def relations(key: str, annotations: list[coco.Annotation]) -> list[Relation]:
         positions = {str(annotation.id): i for i, annotation in enumerate(annotations)}

@@ -20,7 +20,7 @@ from mmsgg.formats import (
     vrd,
 )
 from mmsgg.formats.base import Problem, Split, find
-from mmsgg.formats.checks import Checker, check_masks, refuse, sound_records
+from mmsgg.formats.checks import Checker, check_class_lists, check_masks, refuse, sound_records
 from mmsgg.formats.filters import Filters
 from mmsgg.graph import Annotations, SceneGraph, Vocabulary
 
@@ -107,6 +107,8 @@ class Source:
         """A stored split's usable images, the faults of the others, and every key before
         filtering."""
         loaded, problems, keys = self.load(split), list[Problem](), []
+        if filters:
+            filters.check_names(loaded.path, _droppable(loaded.vocabulary, vocabulary))
         other = vocabulary is not None and vocabulary != loaded.vocabulary
         checker = Checker(vocabulary, "the model's vocabulary") if vocabulary and other else None
 
@@ -120,9 +122,9 @@ class Source:
                 else:
                     yield graph
 
-        finish = loaded.finish or check_masks
+        names, finish = vocabulary or loaded.vocabulary, loaded.finish or check_masks
         annotations = Annotations(
-            vocabulary or loaded.vocabulary, graphs(), loaded.path, loaded.pictures, finish
+            names, graphs(), loaded.path, loaded.pictures, finish, loaded.mask_file
         )
         return annotations, problems, keys
 
@@ -131,6 +133,11 @@ class Source:
         annotations, problems, _ = self.scan(split, filters)
         refuse(problems)
         return annotations
+
+
+def _droppable(own: Vocabulary, given: Vocabulary | None) -> list[str]:
+    """The predicates that a filter may name. GQA's config also serves data that lacks its two."""
+    return [*own.predicates, *(given.predicates if given else ()), *gqa.SIDES]
 
 
 def _held_out(path: Path, keys: list[str], share: float) -> set[str]:
@@ -163,6 +170,8 @@ def read(
     of the training images that stands in for "val" and is left out of "train".
     """
     source = Source(path)
+    if vocabulary:
+        check_class_lists("the given vocabulary", vocabulary := vocabulary.composed())
     if holdout is None and source.lacks_held_out:
         holdout = HOLDOUT
     share = holdout if split in ("train", "val") else None

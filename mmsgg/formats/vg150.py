@@ -1,20 +1,25 @@
 """Visual Genome's VG150 split (Xu et al., 2017), read as Scene-Graph-Benchmark reads it."""
 
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from mmsgg.errors import InputError
 from mmsgg.formats import base
+from mmsgg.formats.json_files import check_size, read_json
 from mmsgg.formats.pictures import picture_size
 from mmsgg.graph import Entity, Relation, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
+from mmsgg.graph.limits import MAX_COORDINATE
 
 NAME = "VG150"
 _ARRAYS = ("VG-SGG.h5", "VG-SGG-with-attri.h5")
 _DICTS = ("VG-SGG-dicts.json", "VG-SGG-dicts-with-attri.json")
+_ORIGIN = "Scene-Graph-Benchmark.pytorch"
 MARKERS = _ARRAYS + _DICTS
 FILTERS = base.RELATED_ONLY
 TRAINING_FILTERS = {"drop_empty_boxes": True, **FILTERS}
@@ -24,6 +29,11 @@ VAL_IMAGES = 5000
 # What those 5,000 are of the full file; an excerpt too small for them gives this share.
 _VAL_SHARE = 0.08
 _RANGES = ("img_to_first_box", "img_to_last_box", "img_to_first_rel", "img_to_last_rel")
+_SAME_LENGTH = (("split", *_RANGES), ("labels", "boxes_1024"), ("predicates", "relationships"))
+_COLUMNS = dict.fromkeys(chain(*_SAME_LENGTH), 1) | {"boxes_1024": 4, "relationships": 2}
+
+
+_Side = Annotated[int, Meta(ge=0, lt=MAX_COORDINATE)]
 
 
 class _Dicts(Struct):
@@ -33,23 +43,45 @@ class _Dicts(Struct):
 
 class _Image(Struct, gc=False):
     image_id: int
-    width: int
-    height: int
+    width: _Side
+    height: _Side
 
 
 def split_files(folder: Path) -> dict[str, Path]:
-    return dict.fromkeys(base.SPLITS, base.require(folder, *_ARRAYS))
+    return dict.fromkeys(base.SPLITS, base.require(folder, *_ARRAYS, origin=_ORIGIN))
 
 
 def _read_arrays(path: Path) -> dict[str, np.ndarray]:
     import h5py  # A tenth of a second that no other format needs.
 
-    names = ("split", "labels", "boxes_1024", "relationships", "predicates", *_RANGES)
     try:
         with h5py.File(path) as file:
-            return {name: file[name][:] for name in names}
-    except (OSError, KeyError) as error:
+            # HDF5 compresses, and stores nothing for the parts of an array never written.
+            check_size(path, sum(file[name].nbytes for name in _COLUMNS))
+            return {name: _table(name, file[name][:]) for name in _COLUMNS}
+    except InputError:
+        raise
+    except Exception as error:  # h5py maps HDF5's errors onto most built-in ones.
         raise InputError(f"{path}: not a VG150 HDF5 file ({error})") from error
+
+
+def _table(name: str, values: np.ndarray) -> np.ndarray:
+    """int [N] or [N, columns]."""
+    columns = _COLUMNS[name]
+    if values.dtype.kind not in "iu" or values.size != len(values) * columns:
+        raise ValueError(f"{name} must have {columns} whole numbers in each row")
+    return values.reshape((-1, columns) if columns > 1 else -1).astype(np.int32, copy=False)
+
+
+def _check_ranges(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    """A slice would silently stop at an array's end, or count from it."""
+    for names in _SAME_LENGTH:
+        if len({len(arrays[name]) for name in names}) > 1:
+            raise InputError(f"{path}: {', '.join(names)} differ in length")
+    for kind, name in ("box", "labels"), ("rel", "predicates"):
+        first, last = arrays[f"img_to_first_{kind}"], arrays[f"img_to_last_{kind}"]
+        if ((first >= 0) & ((last < first - 1) | (last >= len(arrays[name])))).any():
+            raise InputError(f"{path}: img_to_last_{kind} points outside {name}")
 
 
 def _rows(arrays: dict[str, np.ndarray], split: str) -> np.ndarray:
@@ -97,10 +129,12 @@ def _flatten_outside(boxes: np.ndarray, arrays: dict[str, np.ndarray], images: l
 
 def load(folder: Path, split: str) -> base.Split:
     path = split_files(folder)[split]
-    dicts = base.read_json(base.require(folder, *_DICTS), _Dicts)
-    listed = base.read_json(base.require(folder, "image_data.json"), list[_Image])
+    dicts = read_json(base.require(folder, *_DICTS, origin=_ORIGIN), _Dicts)
+    listing = base.require(folder, "image_data.json", origin="Visual Genome")
+    listed = read_json(listing, list[_Image])
     images = [image for image in listed if image.image_id not in CORRUPT_IDS]
     arrays = _read_arrays(path)
+    _check_ranges(path, arrays)
     if len(images) != len(arrays["split"]):
         raise InputError(
             f"{path}: it has {len(arrays['split']):,} images, but image_data.json lists "
@@ -111,8 +145,8 @@ def load(folder: Path, split: str) -> base.Split:
     if (ranges[:, 1] - ranges[:, 0] + 1)[ranges[:, 0] >= 0].sum() != len(boxes):
         raise InputError(f"{path}: the images' ranges do not cover its {len(boxes):,} boxes")
     _flatten_outside(boxes, arrays, images)
-    labels = arrays["labels"].ravel()
-    triplets = np.hstack([arrays["relationships"], arrays["predicates"]])
+    labels = arrays["labels"]
+    triplets = np.column_stack([arrays["relationships"], arrays["predicates"]])
     classes, predicates = dicts.idx_to_label, dicts.idx_to_predicate
 
     def parse(row: int) -> SceneGraph:

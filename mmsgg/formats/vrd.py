@@ -5,6 +5,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from mmsgg.formats import base
+from mmsgg.formats.json_files import decoder, read_images_by_id, read_json
 from mmsgg.graph import Box, Relation, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
 
@@ -34,11 +35,11 @@ def split_files(folder: Path) -> dict[str, Path]:
 def load(folder: Path, split: str) -> base.Split:
     path = split_files(folder)[split]
     classes, predicates = (
-        base.read_json(base.require(path.parent, name), tuple[str, ...])
+        read_json(base.require(path.parent, name, origin="VRD's json_dataset"), tuple[str, ...])
         for name in ("objects.json", "predicates.json")
     )
-    images = base.read_images_by_id(path)
-    decode = base.decoder(list[_Triplet])
+    images = read_images_by_id(path)
+    decode = decoder(list[_Triplet])
 
     def parse(name: str) -> SceneGraph:
         found = base.DistinctEntities()

@@ -16,6 +16,9 @@ from mmsgg.graph.records import SceneGraph, Vocabulary
 # A reader's work that needs other files, put off until a record is asked for. The flag says
 # whether masks are wanted.
 Finish = Callable[[SceneGraph, bool], SceneGraph]
+# For a format that keeps masks in other files: where a stored record's are, or should be.
+MaskFile = Callable[[SceneGraph], Path | None]
+NO_MASK = "it has no mask, and this config needs masks"
 
 
 class _Names(msgspec.Struct, gc=False):
@@ -64,11 +67,12 @@ class Annotations:
         path: Path = Path(),
         pictures: Pictures | None = None,
         finish: Finish | None = None,
+        mask_file: MaskFile | None = None,
     ) -> None:
         self.vocabulary = vocabulary
         self.path = path
         self.pictures = pictures or Pictures()
-        self._finish = finish
+        self._finish, self._mask_file = finish, mask_file
         self._pack(graphs)
 
     def _pack(self, graphs: Iterable[SceneGraph]) -> None:
@@ -130,6 +134,14 @@ class Annotations:
         if not name:
             raise InputError(f"{self.path}: image {self.key(index)!r}: it has no file_name")
         return self.pictures.path(name)
+
+    def missing_mask(self, index: int) -> str | None:
+        """Why a record cannot give each of its entities a mask. No mask is decoded."""
+        graph = _GRAPH.decode(self._record(index))
+        if self._mask_file and (path := self._mask_file(graph)) and not path.is_file():
+            return f"the panoptic PNG {path} is missing"
+        bare = [i for i, entity in enumerate(graph.entities) if entity.mask is None]
+        return f"entity {bare[0]}: {NO_MASK}" if bare else None
 
     def subset(self, keep: np.ndarray) -> "Annotations":
         """The images where the boolean `keep` is true, sharing this object's memory."""

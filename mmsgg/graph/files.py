@@ -7,6 +7,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
+import msgspec
+
+# What decoding raises on bad input.
+BAD_JSON = (ValueError, msgspec.DecodeError, RecursionError)
+
+
+def json_fault(error: Exception) -> str:
+    """One of `BAD_JSON` in words."""
+    return "the JSON is nested too deeply" if isinstance(error, RecursionError) else str(error)
+
 
 def open_bytes(path: Path, mode: str = "rb") -> IO[bytes]:
     """Opens a file, through gzip if its name ends in .gz."""

@@ -5,10 +5,15 @@ of the time of reading a large file.
 """
 
 import unicodedata
+from collections import Counter
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+from mmsgg.graph.limits import MAX_CLASSES, MAX_ENTITIES
 
 Box = tuple[float, float, float, float]
+_Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 def composed(name: str) -> str:
@@ -19,8 +24,8 @@ def composed(name: str) -> str:
 class Rle(Struct, gc=False):
     """A COCO run-length mask. `size` is (height, width)."""
 
-    size: tuple[int, int]
-    counts: str | list[int]
+    size: tuple[_Int64, _Int64]
+    counts: str | list[_Int64]
 
 
 class Entity(Struct, gc=False, omit_defaults=True):
@@ -61,6 +66,17 @@ class SceneGraph(Struct, gc=False, omit_defaults=True, kw_only=True):
         """What pairs a prediction with its ground truth; ids 7 and "7" are one image."""
         return str(self.file_name if self.image_id is None else self.image_id)
 
+    def excess(self, max_relations: int) -> str | None:
+        """Which limit the record is past, if any."""
+        for what, parts, limit in (
+            ("entities", self.entities, MAX_ENTITIES),
+            ("relations", self.relations, max_relations),
+            ("segments", self.segments or (), MAX_ENTITIES),
+        ):
+            if len(parts) > limit:
+                return f"the image has {len(parts):,} {what}, and the limit is {limit:,}"
+        return None
+
 
 class Vocabulary(Struct, frozen=True):
     """Class names in label order, with no background. `stuff` is the part of `entities`
@@ -69,3 +85,17 @@ class Vocabulary(Struct, frozen=True):
     entities: tuple[str, ...]
     predicates: tuple[str, ...]
     stuff: tuple[str, ...] = ()
+
+    def composed(self) -> "Vocabulary":
+        parts = self.entities, self.predicates, self.stuff
+        return Vocabulary(*(tuple(map(composed, names)) for names in parts))
+
+    def fault(self) -> str | None:
+        """Why these names cannot number a model's outputs, if they cannot."""
+        for names in self.entities, self.predicates:
+            if len(names) > MAX_CLASSES:
+                return f"a class list has {len(names):,} names, and the limit is {MAX_CLASSES:,}"
+            if repeated := [name for name, count in Counter(names).items() if count > 1]:
+                return f"a class list has {repeated[0]!r} more than once"
+        strays = set(self.stuff) - set(self.entities)
+        return f"the stuff class {min(strays)!r} is not an entity class" if strays else None

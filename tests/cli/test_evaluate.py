@@ -64,6 +64,7 @@ def evaluate(tmp_path, capsys, monkeypatch):
         (line("a"), "line 2 .*repeated.* line 1"),
         (line("b", '"dog"', '"dogs"'), r"line 2 .*entities\[1\] .*label 'dogs'.*mean 'dog'"),
         (line("b", '"on"', '"by"'), r"line 2 .*relations\[0\] .*unknown predicate 'by'"),
+        (line("b", '"dog"', '"DOG"'), "label 'DOG'.*mean 'dog'"),
         (line("b", "0.5", "NaN"), "line 2: non-finite score NaN"),
         (line("b", "0.5", "-Infinity"), "line 2: non-finite score -Infinity"),
         (line("b", "0.5", "1e999"), "line 2: .*out of range.*score"),
@@ -102,6 +103,8 @@ def test_other_images_and_other_sizes_are_reported_beside_clean_json(evaluate):
     result = json.loads(out)
     assert (result["R@20"], result["lines_left_out"]) == (100, 1)
     assert "line 1: left out" in errors and "line 3: width and height" in errors
+    status, _, errors = evaluate(line("a", width=48) + line("b", width=48))
+    assert status == 1 and "line 1 and 1 more: width and height" in errors
 
 
 def test_a_folder_and_file_names_serve_as_well(evaluate):

@@ -196,3 +196,40 @@ def test_each_base_config_loads_its_native_layout(name, relations, tmp_path):
     truth = test[0]["data_samples"].gt_graph
     assert len(truth.relations) == relations
     assert (truth.entities[0].mask is not None) == (name == "psg")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"entities": ["cup", "dogg", "man", "sky"]}, "label 'dog' .* did you mean 'dogg'"),
+        ({"predicates": ["neer", *layouts.PREDICATES[1:]]}, "'near' .* did you mean 'neer'"),
+        ({"entities": ["cup", *layouts.CLASSES]}, "'cup' more than once"),
+        ({"stuff": ["skye"]}, "'skye' is not an entity class"),
+        ({"stuff": "sky"}, "stuff must be a list of names"),
+    ],
+)
+def test_a_mistaken_name_in_a_configs_vocabulary_is_named(folder, change, message):
+    names = {"entities": layouts.CLASSES, "predicates": layouts.PREDICATES}
+    with pytest.raises(InputError, match=message):
+        SceneGraphDataset(folder, "train", vocabulary=names | change)
+
+
+def test_a_missing_mask_is_named_before_training_unless_none_is_needed(folder, tmp_path):
+    (layouts.write_psg(tmp_path) / "coco/panoptic_train2017/5.png").unlink()
+    masked = [LOAD[0], {"type": "LoadSceneGraph", "with_mask": True}, *PACK]
+    with pytest.raises(InputError, match=r"image '5': the panoptic PNG .*5\.png is missing"):
+        SceneGraphDataset(tmp_path, "train", masked)
+    with pytest.raises(InputError, match="image '2': entity 0: it has no mask"):
+        SceneGraphDataset(folder, "train", masked)
+    assert SceneGraphDataset(tmp_path, "train", HALVE)[3]["data_samples"].img_id == "5"
+
+
+def test_resampling_reaches_neither_validation_nor_the_folder(tmp_path):
+    files = sorted(layouts.write_own(tmp_path).rglob("*"))
+    train = SceneGraphDataset(tmp_path, "train", RANDOM, one_predicate_per_pair=True)
+    assert len([train[draw] for draw in BiLevelSampler(train, threshold=2, seed=0)]) > len(train)
+    for _ in range(2):
+        val = SceneGraphDataset(tmp_path, "val", HALVE, test_mode=True)
+        assert val[0]["data_samples"].gt_graph == layouts.scene(1)
+    assert list(train.annotations) == layouts.scenes("train")
+    assert sorted(tmp_path.rglob("*")) == files

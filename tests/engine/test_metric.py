@@ -1,5 +1,6 @@
 import json
 import multiprocessing
+import pickle
 from datetime import timedelta
 
 import numpy as np
@@ -128,3 +129,15 @@ def test_any_number_of_ranks_counts_each_image_once(samples, shares, tmp_path):
         assert json.loads((tmp_path / f"{i}.json").read_text()) == alone
     written = [path.read_bytes() for path in (tmp_path / "out").iterdir()]
     assert written == [(tmp_path / "alone.jsonl").read_bytes()]
+
+
+def test_an_image_leaves_only_a_small_record_and_the_last_step_matches_nothing(
+    samples, monkeypatch
+):
+    metric = SceneGraphMetric(["vg", "psg"])
+    metric.dataset_meta = {"classes": VOCABULARY.entities, "predicates": VOCABULARY.predicates}
+    metric.process(None, [each.to_dict() for each in samples])
+    # One image's masks alone have several times as many bytes.
+    assert len(pickle.dumps(metric.results)) < 500 * len(samples)
+    monkeypatch.delattr(type(metric.evaluator), "match")
+    assert 0 < metric.evaluate(len(samples))["psg/R@100"] <= 100

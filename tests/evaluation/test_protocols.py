@@ -1,11 +1,14 @@
 """Each rule of each protocol on an example small enough to work out on paper."""
 
+import json
+import re
+
 import pytest
 
 from mmsgg.errors import InputError
-from mmsgg.evaluation import Options, flat_scores, relation_hits
+from mmsgg.evaluation import Options, flat_scores, format_result, relation_hits
 from mmsgg.graph import Entity, Vocabulary
-from tests.evaluation.scenes import CAT, DOG, entity, graph, score
+from tests.evaluation.scenes import CAT, DOG, VOCABULARY, entity, graph, random_pairs, score
 
 TRUTH = graph([CAT, DOG], (0, 1, "on"))
 RIGHT = graph([CAT, DOG], (0, 1, "on", 0.5))
@@ -129,3 +132,25 @@ def test_hits_are_positions_in_the_records():
 def test_bad_options_are_refused(options):
     with pytest.raises(InputError):
         Options(**options)
+
+
+@pytest.mark.parametrize("protocol", ["vg", "oiv6", "psg", "psg-strict"])
+def test_an_absent_predicate_counts_as_zero_and_every_score_is_a_finite_percentage(protocol):
+    pairs = [(graph([CAT, DOG], (0, 1, "on"), (1, 0, "under"), key=key),) * 2 for key in "abc"]
+    for relation in (r for truth, _ in pairs for r in truth.relations):
+        relation.score = 1.0
+    extras = dict.fromkeys(["entity_ap", "panoptic_quality", "analyses", "misses"], True)
+    result = score(*pairs, protocol=[protocol, "vg"], seen={}, phrase=True, bootstrap=2, **extras)
+    json.dumps(result, allow_nan=False)
+    assert (result["R@20"], result["mR@20"]) == pytest.approx((100, 200 / 3))
+    assert all(0 <= value <= 100 + 1e-9 for value in flat_scores(result).values())
+    assert re.search(rf"^Protocol {protocol},.* percent.*\nR +100.00", format_result(result), re.S)
+
+
+def test_the_order_of_the_class_lists_changes_no_score():
+    pairs, turned = (
+        random_pairs(0),
+        Vocabulary(VOCABULARY.entities[::-1], VOCABULARY.predicates[::-1]),
+    )
+    scores = [flat_scores(score(*pairs, vocabulary=names)) for names in (VOCABULARY, turned)]
+    assert scores[0] == pytest.approx(scores[1]) and scores[0]["mR@20"] > 0

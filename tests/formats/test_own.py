@@ -10,7 +10,7 @@ from pycocotools import mask as coco
 
 from mmsgg import formats, masks
 from mmsgg.errors import InputError
-from mmsgg.formats import Filters, base
+from mmsgg.formats import Filters, base, json_files
 from mmsgg.graph import Entity, Relation, Rle, SceneGraph, Vocabulary, write_annotations
 from tests.native_layouts import dump
 
@@ -99,7 +99,7 @@ def test_a_file_that_cannot_be_read_is_named(content, message, tmp_path):
 
 
 def test_the_size_limit_counts_unzipped_bytes(tmp_path, monkeypatch):
-    monkeypatch.setattr(base, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(json_files, "MAX_FILE_BYTES", 1000)
     (tmp_path / "x.json.gz").write_bytes(gzip.compress(b" " * 2000))
     with pytest.raises(InputError, match="limit of 1,000 bytes"):
         formats.read(tmp_path / "x.json.gz")
@@ -213,3 +213,37 @@ def test_empty_runs_do_not_change_a_mask(runs, compressed):
         mask.counts = packed["counts"].decode()
     counts = masks.to_coco(mask, *pixels.shape)["counts"]
     assert masks.encode(pixels).counts == (counts if isinstance(counts, str) else counts.decode())
+
+
+@pytest.mark.parametrize("twin", ["Person", "person.", "person\0", " person"])
+def test_a_slip_in_an_unlisted_name_does_not_become_a_class(twin, tmp_path):
+    dump(tmp_path / "x.json", {"images": [image("a"), image("b", label=twin)]})
+    with pytest.raises(InputError, match="look alike"):
+        formats.read(tmp_path / "x.json")
+
+
+def test_an_id_of_any_length_is_kept(tmp_path):
+    dump(tmp_path / "x.json", {"images": [image() | {"image_id": 2**127}]})
+    assert formats.read(tmp_path / "x.json")[0].key == str(2**127)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"drop_predicates": ["rides"]}, "no predicate 'rides' .* did you mean 'ride'"),
+        ({"drop_predicates": "rides"}, "no predicate 'rides'"),
+        ({"drop_predicates": [0]}, r"Expected `str`.*drop_predicates\[0\]"),
+        ({"drop_empty_boxes": "no"}, "Expected `bool`.*drop_empty_boxes"),
+        ({"drop_empty_box": True}, "did you mean 'drop_empty_boxes'"),
+    ],
+)
+def test_a_mistaken_filter_is_refused(options, message, tmp_path):
+    dump(tmp_path / "x.json", {"images": [image()]})
+    with pytest.raises(InputError, match=message):
+        formats.read(tmp_path / "x.json", filters=Filters.of(options))
+
+
+def test_a_filter_matches_either_spelling_of_an_accent_and_gqas_serves_any_data(tmp_path):
+    dump(tmp_path / "x.json", {"images": [image(predicate="pr\u00e8s")]})
+    filters = Filters(drop_predicates=["pre\u0300s", "to the left of"])
+    assert formats.read(tmp_path / "x.json", filters=filters)[0].relations == []

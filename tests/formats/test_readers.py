@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from mmsgg import formats, masks
+from mmsgg.cli import main
 from mmsgg.errors import InputError
 from mmsgg.formats import Filters, vg150
 from mmsgg.formats.convert import convert
@@ -72,9 +73,9 @@ def test_an_annotation_file_is_read_as_part_of_its_folder(write, tmp_path):
         ("gqa", "train_images_id_list.json"),
     ],
 )
-def test_a_missing_file_is_named(layout, file, tmp_path):
+def test_a_missing_file_is_named_with_its_source(layout, file, tmp_path):
     (WRITERS[layout](tmp_path) / file).unlink()
-    with pytest.raises(InputError, match=f"{file}.* is missing"):
+    with pytest.raises(InputError, match=f"{file}.* is missing; it comes from [A-Z]"):
         formats.read(tmp_path, "train")
 
 
@@ -98,6 +99,25 @@ def test_a_bad_id_names_its_image(layout, file, change, message, tmp_path):
     edit(WRITERS[layout](tmp_path) / file, change)
     with pytest.raises(InputError, match=f"image '2(.jpg)?': .*{message}"):
         formats.read(tmp_path, "train")
+
+
+@pytest.mark.parametrize("pictures", ["VG_100K_2", "images", "images/VG_100K"])
+def test_each_common_layout_of_vg150_gives_the_same_labels(pictures, tmp_path):
+    usual, other = (layouts.write_vg150(tmp_path / name) for name in ("usual", "other"))
+    (other / "VG-SGG.h5").rename(other / "VG-SGG-with-attri.h5")
+    (other / "VG-SGG-dicts.json").rename(other / "VG-SGG-dicts-with-attri.json")
+    (other / pictures).parent.mkdir(exist_ok=True)
+    (other / "VG_100K").rename(other / pictures)
+    read = formats.read(other, "train")
+    assert list(read) == list(formats.read(usual, "train")) and read.has_picture(0)
+
+
+@pytest.mark.parametrize("last", [99, -3])
+def test_vg150_ranges_that_would_lose_or_borrow_relations_are_refused(last, tmp_path):
+    with h5py.File(layouts.write_vg150(tmp_path) / "VG-SGG.h5", "r+") as file:
+        file["img_to_last_rel"][8] = last
+    with pytest.raises(InputError, match="img_to_last_rel points outside predicates"):
+        formats.read(tmp_path, "test")
 
 
 def test_vg150_truncates_corners_toward_zero_and_clips(tmp_path):
@@ -246,3 +266,22 @@ def test_a_repeated_key_is_a_repeated_image(layout, tmp_path):
     file.write_text(file.read_text().replace('"9.jpg":', '"8.jpg":').replace('"9":', '"8":'))
     with pytest.raises(InputError, match=r"image '8(.jpg)?': the image id is repeated"):
         formats.read(tmp_path, "test")
+
+
+def test_counts_say_which_convention_they_follow(tmp_path, capsys):
+    folder = layouts.write_openimages_csv(tmp_path / "csv")
+    convert(
+        {"train": formats.read(layouts.write_oiv6(tmp_path / "v6"), "train")}, tmp_path / "ours"
+    )
+    names = {
+        folder: "Open Images (CSV)",
+        tmp_path / "v6": "Open Images (PySGG)",
+        tmp_path / "ours": "mmsgg",
+    }
+    for path, name in names.items():
+        assert main(["data", "stats", str(path), "--json"]) == 0
+        result = json.loads(capsys.readouterr().out)
+        counts = [
+            result["splits"]["train"][key] for key in ("images", "entity_classes", "relations")
+        ]
+        assert (result["format"], counts) == (name, [6, 4, 24])
