@@ -11,7 +11,7 @@ from mmdet.structures import SampleList
 from torch import Tensor
 
 from mmsgg.apis.onnx_network import INPUT, output_names, proposal
-from mmsgg.engine.model_file import StoredModel, _read_header
+from mmsgg.engine.model_file import StoredModel, read_header
 from mmsgg.errors import InputError
 from mmsgg.models import SceneGraphModel
 
@@ -69,7 +69,7 @@ def read_exported(path: Path) -> tuple[StoredModel, ExportedModel]:
         if path.stat().st_size > MAX_BYTES:
             raise InputError("it is larger than 2 GB, which no ONNX file is")
         data = path.read_bytes()
-        stored = _Header(path, *_read_header(_checked_header(data)), weights={})
+        stored = _Header(path, *read_header(_checked_header(data)), weights={})
         session = _session(data)
     except (msgspec.MsgspecError, RecursionError) as error:
         raise InputError(f"{path} is damaged, or is not a model file: {error}") from error

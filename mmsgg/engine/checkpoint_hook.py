@@ -9,7 +9,7 @@ from mmengine.hooks import Hook
 
 from mmsgg.engine.labels_hook import bare_model
 from mmsgg.engine.model_file import make_header, save_model
-from mmsgg.engine.random_state import get_random_state, set_random_state
+from mmsgg.engine.random_state import get_random_state, random_state_kept, set_random_state
 from mmsgg.engine.resuming import fit_checkpoint, run_schedule, run_settings
 from mmsgg.engine.work_dir import find_checkpoints
 from mmsgg.errors import NonFiniteError
@@ -46,13 +46,16 @@ class SafeCheckpointHook(Hook):
     def after_load_checkpoint(self, runner: Any, checkpoint: dict) -> None:
         if runner._resume:
             fit_checkpoint(runner, checkpoint)
-            self.resumed = checkpoint["meta"]
+            self.resumed = checkpoint["meta"]["random_states"][runner.rank]
+            # Tried here, where a failure is blamed on the checkpoint.
+            with random_state_kept():
+                set_random_state(self.resumed)
 
     def before_train(self, runner: Any) -> None:
         # Made now, so that a config which cannot be stored fails before the first step.
         self.header = make_header(runner.cfg, bare_model(runner))
         if self.resumed is not None:
-            set_random_state(self.resumed["random_states"][runner.rank])
+            set_random_state(self.resumed)
 
     def after_train_iter(self, runner: Any, batch_idx: int, **kwargs: Any) -> None:
         self.due |= self.every_n_train_iters(runner, self.iter_interval)

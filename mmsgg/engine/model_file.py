@@ -4,28 +4,34 @@ A model file is safetensors. Its metadata holds `format_version` and, each as JS
 model and its picture pipeline), `vocabulary` and `predicate_counts`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 from mmengine.config import Config, ConfigDict
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor, is_tensor
+from torch import Tensor
 
 from mmsgg.datasets import PackSceneGraph, build_pipeline
+from mmsgg.datasets.pipeline import check_reversible, steps
+from mmsgg.engine import builtin, model_limits
 from mmsgg.engine.stored_config import changes, checking_names, from_stored, to_stored
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
 from mmsgg.graph.files import replacing
+from mmsgg.graph.versions import check_version
 from mmsgg.models import SceneGraphModel
 from mmsgg.models.pretrained.loading import load_strictly
 from mmsgg.registry import MODELS
 from mmsgg.upstream.pickles import load_pickle
 
 FORMAT_VERSION = 1
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 
 
 @dataclass
@@ -42,6 +48,8 @@ class StoredModel:
     def build(self) -> SceneGraphModel:
         """The model as it was saved, in evaluation mode."""
         model = self._built(MODELS.build, self.config.model)
+        if not isinstance(model, SceneGraphModel):
+            raise InputError(f"{self.path}: its model is not a SceneGraphModel")
         self.load_into(model)
         return model.eval()
 
@@ -50,19 +58,32 @@ class StoredModel:
         pipeline = self._built(build_pipeline, self.config.pipeline)
         if not any(isinstance(step, PackSceneGraph) for step in pipeline.transforms[-1:]):
             raise InputError(f"{self.path}: its pipeline does not end with PackSceneGraph")
+        with self.naming_faults("does not run"):
+            check_reversible(list(steps(pipeline.transforms)))
+            # Transforms look at most of their arguments only when they get a picture.
+            pipeline({"img": np.zeros((48, 64, 3), np.uint8), "img_id": ""})
         return pipeline
 
-    def _built(self, build: Callable, part: Any) -> Any:
+    @contextmanager
+    def naming_faults(self, what: str) -> Iterator[None]:
+        """Blames the file for a failure in the block. Given wrong arguments, a component may
+        raise anything."""
         try:
-            with checking_names(part):
-                return build(part)
-        except (TypeError, ValueError, LookupError, AttributeError, AssertionError) as error:
-            raise InputError(f"{self.path}: its config does not build: {error}") from error
+            yield
+        except Exception as error:
+            cause = str(error) or type(error).__name__
+            raise InputError(f"{self.path}: its config {what}: {cause}") from error
+
+    def _built(self, build: Callable, part: Any) -> Any:
+        bounded = model_limits.bounded_building(self.path.stat().st_size)
+        with self.naming_faults("does not build"), checking_names(part), bounded:
+            return build(part)
 
     def load_into(self, model: SceneGraphModel) -> None:
         """Gives `model` these weights and this vocabulary; anything missing is an error."""
         load_strictly(model, self.weights, str(self.path))
-        model.set_vocabulary(self.vocabulary, self.predicate_counts)
+        with self.naming_faults("does not fit its vocabulary"):
+            model.set_vocabulary(self.vocabulary, self.predicate_counts)
 
     def changes_in(self, cfg: Config) -> list[str]:
         """How the model and the picture pipeline of `cfg` differ from those that were saved."""
@@ -101,43 +122,52 @@ def save_model(path: Path, cfg: Config, model: SceneGraphModel) -> None:
 
 
 def read_model(path: str | Path) -> StoredModel:
-    """Reads a model file, or a checkpoint if the name ends in .pth, and runs nothing in it."""
-    path = Path(path)
+    """Reads a model file, or a checkpoint if the name ends in .pth, and runs nothing in it.
+
+    "built-in" names the built-in model.
+    """
+    path = builtin.FILE if str(path) == builtin.NAME else Path(path)
     if not path.is_file():
         raise InputError(f"{path}: no such model file")
-    training = load_pickle(path) if path.suffix.lower() in (".pth", ".pt") else {}
+    training = {}
+    if path.suffix.lower() in (".pth", ".pt"):
+        model_limits.check_archive(path)
+        training = load_pickle(path)
     try:
         if training:
-            header, weights = training.get("header", {}), training.pop("state_dict", {})
-            header = msgspec.convert(header, dict[str, str])
-            if not isinstance(weights, dict) or not all(map(is_tensor, weights.values())):
-                raise InputError("its state_dict is not a dict of tensors")
+            header = read_header(msgspec.convert(training.get("header", {}), dict[str, str]))
+            weights = msgspec.convert(training.pop("state_dict", {}), dict[str, Tensor])
         else:
             with safe_open(path, "pt") as file:
-                header, weights = file.metadata() or {}, file.get_tensors()
-        return StoredModel(path, *_read_header(header), weights, training)
-    except (SafetensorError, msgspec.MsgspecError, RecursionError) as error:
+                header, weights = read_header(file.metadata() or {}), file.get_tensors()
+        model_limits.check_weights(weights, path.stat().st_size)
+    except (SafetensorError, msgspec.MsgspecError, RuntimeError) as error:
         raise InputError(f"{path} is damaged, or is not a model file: {error}") from error
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+    if path.resolve() == builtin.FILE:
+        weights |= builtin.frozen_weights()
+    return StoredModel(path, *header, weights, training)
 
 
-def _read_header(header: dict[str, str]) -> tuple[ConfigDict, Vocabulary, list[int]]:
+def read_header(header: dict[str, str]) -> tuple[ConfigDict, Vocabulary, list[int]]:
+    """The checked config, vocabulary and predicate counts. The caller names the file in any
+    InputError, MsgspecError or RecursionError."""
+
     def part(name: str, kind: Any) -> Any:
         if name not in header:
             raise InputError(f"it was not saved by mmsgg: its header has no {name!r}")
         return msgspec.json.decode(header[name], type=kind)
 
-    version = part("format_version", int)
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"it has format version {version}, and this mmsgg reads up to {FORMAT_VERSION}; "
-            "upgrade mmsgg"
-        )
+    check_version(part("format_version", int), FORMAT_VERSION)
+    if len(header.get("config", "")) > (limit := model_limits.MAX_CONFIG_BYTES):
+        raise InputError(f"its config is longer than the limit of {limit:,} bytes")
     config = from_stored(part("config", dict))
     if not isinstance(config.get("model"), dict) or not isinstance(config.get("pipeline"), list):
         raise InputError("its config needs a model and a pipeline")
-    vocabulary, counts = part("vocabulary", Vocabulary), part("predicate_counts", list[int])
+    vocabulary, counts = part("vocabulary", Vocabulary), part("predicate_counts", list[_Count])
+    if cause := vocabulary.fault():
+        raise InputError(cause)
     if len(counts) != len(vocabulary.predicates):
         raise InputError("its predicate counts do not fit its vocabulary")
     return ConfigDict(config), vocabulary, counts

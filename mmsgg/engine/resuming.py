@@ -1,9 +1,15 @@
 """What a resumed run must share with the run that it continues."""
 
 import warnings
+from operator import index
 from typing import Any
 
+from torch import is_tensor
+
 from mmsgg.errors import InputError
+
+# The optimisers that keep the same entries for every weight.
+_UNIFORM = ("Adam", "AdamW", "SGD")
 
 
 def run_settings(runner: Any) -> dict[str, Any]:
@@ -42,6 +48,7 @@ def fit_checkpoint(runner: Any, checkpoint: dict) -> None:
                 "Repeat the first command with --resume, or start from these weights alone with "
                 "--cfg-options load_from=CHECKPOINT and another --work-dir"
             )
+    _check_state(runner, checkpoint)
     # MMEngine compares these as pickles, which differ for equal names. The runner has checked.
     meta["dataset_meta"] = runner.train_dataloader.dataset.metainfo
     if meta["schedule"] != run_schedule(runner):
@@ -51,6 +58,42 @@ def fit_checkpoint(runner: Any, checkpoint: dict) -> None:
         fresh = runner.optim_wrapper.state_dict()
         checkpoint["optimizer"] = fresh | {"state": checkpoint["optimizer"]["state"]}
         del checkpoint["param_schedulers"]
+    else:
+        schedulers = [each.state_dict() for each in runner.param_schedulers or []]
+        _check_alike(checkpoint["param_schedulers"], schedulers)
+        groups = runner.optim_wrapper.state_dict()["param_groups"]
+        _check_alike(checkpoint["optimizer"]["param_groups"], groups)
+
+
+def _check_state(runner: Any, checkpoint: dict) -> None:
+    """torch and MMEngine load any state unchecked, and would fail on it at some later step."""
+    meta, optimizer = checkpoint["meta"], checkpoint["optimizer"]
+    if not 0 <= index(meta["epoch"]) == index(meta["iter"]) // len(runner.train_dataloader):
+        raise ValueError(f"step {meta['iter']} is not in epoch {meta['epoch']}")
+    if not 0 <= index(meta["seed"]) < 2**32:
+        raise ValueError(f"{meta['seed']} is no seed")
+    layouts = {
+        frozenset((key, is_tensor(value)) for key, value in state.items())
+        for state in optimizer["state"].values()
+    }
+    if len(layouts) > 1 and type(runner.optim_wrapper.optimizer).__name__ in _UNIFORM:
+        raise ValueError("the optimiser's state is not whole for every weight")
+
+
+def _check_alike(stored: list[dict], fresh: list[dict]) -> None:
+    for old, new in zip(stored, fresh, strict=True):
+        for key, value in new.items():
+            # Later versions of torch add switches, and fill them in when they load a state.
+            if not isinstance(value, bool | None) and _kind(old[key]) != _kind(value):
+                raise ValueError(f"{key} is not like {value!r}")
+
+
+def _kind(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_kind, value))
+    if isinstance(value, int | float):
+        return type(float(value))
+    return value if isinstance(value, str) else type(value)
 
 
 def _advance(schedulers: list, steps: int, epoch_length: int) -> None:

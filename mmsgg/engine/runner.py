@@ -1,6 +1,5 @@
 """MMEngine's runner, with safe and strict loading, and distributed runs on CPUs too."""
 
-import logging
 from collections.abc import Callable
 from functools import wraps
 from itertools import count
@@ -16,6 +15,7 @@ from torch import nn
 
 from mmsgg.engine.labels_hook import bare_model
 from mmsgg.engine.model_file import read_model
+from mmsgg.engine.terminal import quieten_terminal
 from mmsgg.engine.transfer import transfer
 from mmsgg.engine.work_dir import find_checkpoints
 from mmsgg.errors import DownloadError, InputError
@@ -25,25 +25,9 @@ from mmsgg.upstream.distributed import join_ranks, wrap_for_cpu
 from mmsgg.upstream.recomputing import recompute_activations
 from mmsgg.upstream.worker_errors import plain_worker_errors
 
-# Hundreds of lines that belong in the log file, and would bury the progress on a terminal.
-FILE_ONLY = (
-    "\n---",
-    "Config:",
-    "Hooks will be",
-    "Distributed training is not used",
-    "Exp name:",
-    "paramwise_options",
-    '"FileClient"',
-    '"HardDiskBackend"',
-    "The prefix is not set",
-    "No pre-trained weights for",  # Swin says so before `model.pretrained` is applied.
-)
 _RUN_NUMBERS = count(1)
-
-
-def _is_for_terminal(record: logging.LogRecord) -> bool:
-    message = str(record.msg)
-    return not message.startswith(FILE_ONLY) and "is skipped since its requires_grad" not in message
+# What MMEngine and its components raise when they are given a wrong value.
+_WRONG_VALUE = (TypeError, ValueError, LookupError, AttributeError, AssertionError)
 
 
 def _from_config(part: str) -> Callable[[Callable], Callable]:
@@ -56,7 +40,7 @@ def _from_config(part: str) -> Callable[[Callable], Callable]:
                 return method(runner, *args, **kwargs)
             except InputError:
                 raise
-            except (TypeError, ValueError, LookupError, AttributeError, AssertionError) as error:
+            except _WRONG_VALUE as error:
                 raise InputError(
                     f"{runner.cfg.filename or 'the config'}: {part} cannot be built: "
                     f"{type(error).__name__}: {error}"
@@ -100,9 +84,7 @@ class SceneGraphRunner(Runner):
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         logger = super().build_logger(*args, **kwargs)
-        for handler in logger.handlers:
-            if not isinstance(handler, logging.FileHandler):
-                handler.addFilter(_is_for_terminal)
+        quieten_terminal(logger)
         return logger
 
     @_from_config("model")
@@ -162,11 +144,22 @@ class SceneGraphRunner(Runner):
             self.logger.info(f"{self.work_dir} has no checkpoint yet: starting afresh")
             self._resume: bool | str = False
 
+    def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
+        try:
+            super().resume(filename, *args, **kwargs)
+        except InputError:
+            raise
+        except (*_WRONG_VALUE, RuntimeError, OverflowError) as error:
+            raise InputError(
+                f"{filename} cannot be resumed: its training state is damaged ({error!r})"
+            ) from error
+
     def _init_model_weights(self) -> None:
         """Starting weights are read only if no file replaces them, and only by the first rank,
         which MMEngine then copies to the others."""
         model = bare_model(self)
-        if self._load_from or not is_main_process():
+        needed = getattr(model.pretrained, "names_new_classes", False) and not self._resume
+        if (self._load_from and not needed) or not is_main_process():
             model.pretrained = None
         try:
             super()._init_model_weights()

@@ -11,6 +11,7 @@ from typing import Any
 
 from mmengine.registry import Registry
 
+from mmsgg.engine.model_limits import check_number
 from mmsgg.errors import InputError
 from mmsgg.registry import MODELS, TASK_UTILS, TRANSFORMS
 from mmsgg.upstream.lookups import checked_components
@@ -49,7 +50,8 @@ def to_stored(value: Any) -> Any:
 
 
 def from_stored(value: Any, place: str = "config", depth: int = 0) -> Any:
-    """The config that `to_stored` was given. Refuses what could run code or read a file."""
+    """The config that `to_stored` was given. Refuses what could run code, read a file or
+    fill the memory."""
     if depth > MAX_DEPTH:
         raise InputError(f"{place} is nested more than {MAX_DEPTH} deep")
     if isinstance(value, list):
@@ -58,6 +60,8 @@ def from_stored(value: Any, place: str = "config", depth: int = 0) -> Any:
         # A component could turn a list of pairs into a dict, whose keys would go unchecked.
         if value in (*FORBIDDEN_KEYS, "type", "_scope_"):
             raise InputError(f"{place} has the key {value!r} as a value, so it is refused")
+        if isinstance(value, int | float):
+            check_number(value, place)
         return value
     if isinstance(value.get(TUPLE), list):
         return tuple(from_stored(value[TUPLE], place, depth + 1))
@@ -116,7 +120,7 @@ def _check_type(name: Any, place: str) -> None:
     if not found:
         raise InputError(
             f"{place} is {name!r}, which is not a registered component. If it is your own, "
-            "import its module first"
+            "name its module with --import, or import it first"
         )
     if not all(_is_safe(registry, component) for registry, component in found):
         raise InputError(f"{place} is {name!r}, which a model file may not use")

@@ -129,9 +129,10 @@ def test_a_file_that_does_not_hold_together_is_named(edited, change, message):
 
 
 @pytest.mark.parametrize("content", [{"header": 5}, {"state_dict": 5}, {"state_dict": {"a": 5}}])
-def test_a_pickle_of_another_shape_is_named(tmp_path, content):
-    torch.save(content, tmp_path / "OTHER.PTH")
-    with pytest.raises(InputError, match=r"OTHER\.PTH.*(Expected `object`|dict of tensors)"):
+def test_a_pickle_of_another_shape_is_named(original, tmp_path, content):
+    with safe_open(original[0], "pt") as file:
+        torch.save({"header": file.metadata()} | content, tmp_path / "OTHER.PTH")
+    with pytest.raises(InputError, match=r"OTHER\.PTH.*Expected `(object|Tensor)`"):
         read_model(tmp_path / "OTHER.PTH")
 
 
@@ -172,3 +173,20 @@ def test_another_vocabulary_keeps_the_rows_whose_names_match(tmp_path, detector)
     unnamed = classes if detector == "DETR" else "detector.label_embedding.weight"
     assert torch.equal(loaded[unnamed][3], source[unnamed][6])
     assert all(torch.equal(t, source[n]) for n, t in loaded.items() if t.shape == source[n].shape)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda _, weights: weights["relation_head.subject.bias"].fill_(torch.nan), "not finite"),
+        (lambda header, _: header["vocabulary"]["entities"].append("star"), "more than once"),
+        (lambda header, _: header.update(predicate_counts=[-1] * 9), ">= 0"),
+        (
+            lambda header, _: header["config"]["pipeline"].insert(1, {"type": "SceneGraphFlip"}),
+            "has SceneGraphFlip too",
+        ),
+    ],
+)
+def test_a_file_that_would_give_wrong_graphs_in_silence_is_refused(edited, change, message):
+    with pytest.raises(InputError, match=f"edited.*{message}"):
+        read_model(edited(change)).build_pipeline()

@@ -17,6 +17,7 @@ from mmsgg.engine.work_dir import find_checkpoints
 from mmsgg.errors import InputError
 from mmsgg.registry import HOOKS
 from tests.panoptic import NAME
+from tests.stored import stored_run
 from tests.tiny import tiny_config
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*instance named of")
@@ -111,6 +112,17 @@ def test_a_sampler_that_cannot_skip_is_replayed(tmp_path):
     del cfg.train_dataloader.dataset.pipeline[2]
     train(cfg)
     train(changed(cfg, work_dir=str(tmp_path / "rest"), resume=str(tmp_path / "whole/iter_1.pth")))
+    assert_same_weights(tmp_path / "whole", tmp_path / "rest")
+
+
+def test_parameter_groups_and_a_plateau_scheduler_resume_too(tmp_path):
+    groups = {"custom_keys": {"detector.backbone": {"lr_mult": 0.1}}}
+    cfg = stored_run(tmp_path / "whole", **{"optim_wrapper.paramwise_cfg": groups})
+    cfg.train_cfg.update(max_epochs=3, val_interval=1)
+    cfg.default_hooks.checkpoint.iter_interval = 3
+    cfg.param_scheduler.append({"type": "ReduceOnPlateauLR", "monitor": "R@20", "patience": 0})
+    train(cfg)
+    train(changed(cfg, work_dir=str(tmp_path / "rest"), resume=str(tmp_path / "whole/iter_3.pth")))
     assert_same_weights(tmp_path / "whole", tmp_path / "rest")
 
 
