@@ -24,6 +24,8 @@ from tests.panoptic import NAME
 
 ROOT = Path(__file__).parents[2]
 ENV = {"PYTHON": sys.executable, "PYTHONPATH": str(ROOT), "MASTER_ADDR": "127.0.0.1"}
+# torch warns of two loader workers on a machine with one core.
+ENV["PYTHONWARNINGS"] = "ignore:This DataLoader will create"
 PATIENCE = 300  # Seconds, after which a job counts as hung.
 EVERY_STEP = {"default_hooks.checkpoint.iter_interval": 1}
 # One task for each node, on this machine.
