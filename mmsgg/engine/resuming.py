@@ -83,8 +83,12 @@ def _check_state(runner: Any, checkpoint: dict) -> None:
 def _check_alike(stored: list[dict], fresh: list[dict]) -> None:
     for old, new in zip(stored, fresh, strict=True):
         for key, value in new.items():
-            # Later versions of torch add switches, and fill them in when they load a state.
-            if not isinstance(value, bool | None) and _kind(old[key]) != _kind(value):
+            if isinstance(value, bool):
+                # Later versions of torch add switches, and fill them in when they load a state.
+                alike = bool(old.get(key, value)) == value
+            else:
+                alike = value is None or _kind(old[key]) == _kind(value)
+            if not alike:
                 raise ValueError(f"{key} is not like {value!r}")
 
 
