@@ -40,7 +40,7 @@ def _from_config(part: str) -> Callable[[Callable], Callable]:
                 return method(runner, *args, **kwargs)
             except InputError:
                 raise
-            except _WRONG_VALUE as error:
+            except (*_WRONG_VALUE, ImportError) as error:  # As without TensorBoard.
                 raise InputError(
                     f"{runner.cfg.filename or 'the config'}: {part} cannot be built: "
                     f"{type(error).__name__}: {error}"
