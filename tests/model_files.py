@@ -15,9 +15,9 @@ CLASSES = ("<script>alert(1)</script>", 'say "hi"', "$x^$", "=1+1", "马", "plai
 PREDICATES = ("<b>", "=cmd()", "骑", "$", "a'b", "on", "under", "near", "behind")
 
 
-def model_file(path, name="dsgg_tiny_shapes", model=None):
+def model_file(path, name="dsgg_tiny_shapes", model=None, cfg=None):
     """A tiny model with awkward names, and noisy weights so that no two scores are alike."""
-    cfg = load_config(name)
+    cfg = cfg or load_config(name)
     cfg.model = model or cfg.model
     built = build(cfg.model)
     with torch.no_grad():

@@ -21,9 +21,9 @@ from tests.manual import PAGES, ROOT
 each_page = pytest.mark.parametrize("page", PAGES)
 # What stands for the reader's own config.
 OWN_CONFIG = re.compile(r"[A-Z_]+|[\w-]+\.py")
-CONFIG_NAME = re.compile(r"(dsgg|sgtr|sgtr-plus|detr|dn-detr)_(r\d+|swin|tiny)[\w{},-]*")
+CONFIG_NAME = re.compile(r"(dsgg|sgtr|sgtr-plus|layout|detr|dn-detr)_(r\d+|swin|tiny|owl)[\w{},-]*")
 # These need a benchmark, the reader's own data or a download.
-NOT_QUICK = re.compile(r"_r50|_r101|swin|my[-_]|photo\.jpg|_base_")
+NOT_QUICK = re.compile(r"_r50|_r101|swin|_owl|built-in|my[-_]|photo\.jpg|_base_")
 
 
 def call(argv):

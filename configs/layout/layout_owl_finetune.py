@@ -20,9 +20,12 @@ model = dict(
     hypotheses=dict(type="TopLabels", count=50),
     relation_head=dict(type="LayoutHead"),
     frozen=["relation_head.layout"],
-    decoder=dict(type="GraphDecoder"),
+    decoder=dict(type="GraphDecoder", least_shown=0.02),
 )
-default_hooks = dict(layout=dict(type="LayoutHook", extra_labels=[]))
+default_hooks = dict(
+    layout=dict(type="LayoutHook", extra_labels=[]),
+    checkpoint=dict(interval=0, iter_interval=200),
+)
 
 # No augmentation, so that each picture is encoded once.
 pipeline = [
@@ -35,7 +38,8 @@ train_dataloader = dict(batch_size=8, dataset=dict(pipeline=pipeline))
 val_dataloader = dict(dataset=dict(pipeline=pipeline))
 test_dataloader = dict(dataset=dict(pipeline=pipeline))
 
-train_cfg = dict(max_epochs=6, val_interval=6)
+# The model is scored once, at the end: encoding held-out pictures costs more than an epoch.
+train_cfg = dict(max_epochs=6, val_interval=1000)
 optim_wrapper = dict(
     type="Bf16OptimWrapper",
     optimizer=dict(lr=1e-3, weight_decay=0.05),

@@ -44,7 +44,7 @@ def export(model: str | Path, out: str | Path) -> dict[str, float]:
     original = stored.build().requires_grad_(False)
     with replacing(out) as partial:
         partial.touch()  # A folder that cannot be written should not cost a minute to find.
-        _write(_traced(original, stored.path), stored, original, partial)
+        _write(_traced(original, stored), stored, original, partial)
         return _check(stored, original, partial)
 
 
@@ -60,14 +60,24 @@ def _quiet() -> Iterator[None]:
         logging.disable(before)
 
 
-def _traced(model: SceneGraphModel, path: Path) -> Any:
-    example, free = torch.zeros(TRACED_SHAPE, dtype=torch.uint8), torch.export.Dim.DYNAMIC
+def _example(stored: StoredModel) -> tuple[Tensor, dict]:
+    """The input to trace with, and its free axes: none if the pipeline makes one size of all."""
+    pipeline = stored.build_pipeline()
+    shapes = {pipeline({"img": _pattern(*size)})["inputs"].shape for size in CHECKED_SIZES}
+    if len(shapes) == 1:
+        return torch.zeros(shapes.pop(), dtype=torch.uint8), {}
+    free = torch.export.Dim.DYNAMIC
+    return torch.zeros(TRACED_SHAPE, dtype=torch.uint8), {1: free, 2: free}
+
+
+def _traced(model: SceneGraphModel, stored: StoredModel) -> Any:
+    example, free = _example(stored)
     try:
         with _quiet():
             program = torch.export.export(
                 Network(model).eval(),
                 (example,),
-                dynamic_shapes=({1: free, 2: free},),
+                dynamic_shapes=(free,),
                 strict=False,
             )
             names: dict = {"input_names": [INPUT], "output_names": output_names(model)}
@@ -78,8 +88,8 @@ def _traced(model: SceneGraphModel, path: Path) -> Any:
         kind = f"{type(model.relation_head).__name__} on {type(model.detector).__name__}"
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"{path}: {kind} cannot be exported, as models on DETR, DN-DETR and Mask2Former can. "
-            f"Tracing stopped with: {cause}"
+            f"{stored.path}: {kind} cannot be exported, as models on OWL-ViT, DETR, DN-DETR and "
+            f"Mask2Former can. Tracing stopped with: {cause}"
         ) from error
     return converted.model_proto
 
@@ -96,7 +106,9 @@ def _write(proto: Any, stored: StoredModel, model: SceneGraphModel, path: Path) 
     del proto.graph.value_info[:]
     onnx.helper.set_model_props(proto, header)
     sides = proto.graph.input[0].type.tensor_type.shape.dim
-    sides[1].dim_param, sides[2].dim_param = "height", "width"
+    for side, name in zip(sides[1:], ("height", "width"), strict=True):
+        if side.dim_param:
+            side.dim_param = name
     # The basic level folds constants into standard operators, many times faster than torch does.
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC

@@ -10,9 +10,10 @@ from msgspec import Struct
 
 from mmsgg.apis.sources import Source
 from mmsgg.errors import InputError
-from mmsgg.formats.base import read_json
+from mmsgg.formats.json_files import read_json
 from mmsgg.graph import Box
 from mmsgg.graph.records import composed
+from mmsgg.graph.versions import Versioned
 
 
 @dataclass
@@ -53,7 +54,7 @@ class _Image(Struct):
     image_id: str | int | None = None
 
 
-class _File(Struct):
+class _File(Versioned):
     images: list[_Image]
 
 

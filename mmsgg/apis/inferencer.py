@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from threading import Lock
@@ -102,6 +102,8 @@ class SceneGraphInferencer:
         self.vocabulary = stored.vocabulary
         self.pipeline = stored.build_pipeline()
         self._decoder = self.model.decoder
+        # Without its weights, which the model has copied.
+        self._stored = replace(stored, weights={}, training={})
         self._lock = Lock()
 
     def __call__(
@@ -251,7 +253,8 @@ class SceneGraphInferencer:
         with self._lock, torch.inference_mode(), precision, recording:
             self.model.decoder, self.model.task = decoder, jobs[0].task
             try:
-                samples = self.model.test_step(data)
+                with self._stored.naming_faults("does not run"):
+                    samples = self.model.test_step(data)
             finally:
                 self.model.decoder = self._decoder
         return [self._result(*each, features) for each in zip(jobs, samples, strict=True)]

@@ -14,15 +14,18 @@ from torch import Tensor
 
 from mmsgg.errors import InputError, suggestion
 from mmsgg.graph import Vocabulary
+from mmsgg.graph.records import composed
 from mmsgg.models.decoder import GraphDecoder
 from mmsgg.models.structures import Candidates
 
 MAX_TOP_K = 10_000
 SHORT_GRAPH = 12
-# Of the picture's best score. Models' scores differ too much for one fixed threshold.
+# Of the picture's best score. Models' scores differ too much for one threshold to serve them all.
 SHARE_OF_BEST = 1 / 3
 SHARE_OF_BEST_ENTITY = 1 / 5
 MERGE_IOU = 0.5
+# Above this, two labels are guesses at one thing, such as "road" and "street".
+SAME_THING_IOU = 0.7
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,8 @@ class Selection:
         threshold: every relation that scores at least this, instead of the default cut-off.
         classes: only relations whose two entities are both among these.
         predicates: only these predicates.
-        tidy: merge entities of one label that overlap, and keep each pair's best predicate.
-            It is on unless `top_k` is given.
+        tidy: merge entities of one label that overlap, and keep each thing's best label and each
+            pair's best predicate. It is on unless `top_k` is given.
     """
 
     top_k: int | None = None
@@ -53,9 +56,10 @@ class Selection:
 
 def name_ids(names: Collection[str], known: Sequence[str], kind: str) -> list[int]:
     """The positions of `names` among the model's."""
+    names = [composed(str(name)) for name in names]
     for name in names:
         if name not in known:
-            hint = suggestion(str(name), known) or f"; it has {', '.join(known[:300])}"
+            hint = suggestion(name, known) or f"; it has {', '.join(known[:300])}"
             raise InputError(f"the model has no {kind} {name!r}{hint}")
     return [known.index(name) for name in names]
 
@@ -90,6 +94,8 @@ class SelectingDecoder:
             wanted &= overlaps.diagonal() > 0
             if self.short:  # Or a picture of unknown things fills up with the detector's noise.
                 wanted &= entities.scores >= SHARE_OF_BEST_ENTITY * (entities.scores * wanted).max()
+            if self.tidy:
+                wanted &= ~_second_guesses(entities, overlaps, wanted)
         allowed = wanted[candidates.pairs].all(1, keepdim=True) & self.predicates.to(device)
         narrowed = replace(candidates, logits=candidates.logits.masked_fill(~allowed, -torch.inf))
         relations = self.decoder(narrowed, entities, overlaps, counts)
@@ -104,8 +110,16 @@ class SelectingDecoder:
         """How many of the falling `scores` to keep."""
         top_k, threshold = self.selection.top_k, self.selection.threshold
         if self.short and len(scores):
-            top_k, threshold = SHORT_GRAPH, SHARE_OF_BEST * float(scores[0])
+            top_k = SHORT_GRAPH
+            threshold = max(SHARE_OF_BEST * float(scores[0]), self.decoder.least_shown)
         return int((scores[: top_k and int(top_k)] >= (threshold or 0)).sum())
+
+
+def _second_guesses(entities: InstanceData, overlaps: Tensor, wanted: Tensor) -> Tensor:
+    """[N] whether a better wanted entity has the same place and another label."""
+    better = (entities.scores[:, None] > entities.scores) & wanted[:, None]
+    other = entities.labels[:, None] != entities.labels
+    return (better & other & (overlaps > SAME_THING_IOU)).any(0)
 
 
 def _keepers(entities: InstanceData, overlaps: Tensor) -> Tensor:

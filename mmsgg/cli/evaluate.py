@@ -125,7 +125,7 @@ def _read_seen(path: Path, vocabulary: "Vocabulary", as_stored: bool) -> "Collec
 
 
 def _read_unseen(path: Path, vocabulary: "Vocabulary") -> "Collection[Triplet]":
-    from mmsgg.formats.base import read_json
+    from mmsgg.formats.json_files import read_json
     from mmsgg.graph.records import composed
 
     try:

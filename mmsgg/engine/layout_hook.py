@@ -73,7 +73,7 @@ class LayoutHook(Hook):
         own = runner.train_dataloader.dataset
         yield from _unmasked(own.annotations)
         loop = runner.val_loop or runner.test_loop
-        held_out = loop.dataloader.dataset.annotations if loop else ()
+        held_out: Any = loop.dataloader.dataset.annotations if loop else ()
         barred = {held_out.key(index) for index in range(len(held_out))}
         for folder in self.extra_labels:
             # Asked for "train", a folder with no other split would hold a part of it out.

@@ -12,6 +12,9 @@ from mmsgg.graph.predictions import read_predictions
 from mmsgg.graph.records import composed
 
 _NORMALISED = "look normalised to 0..1; give x1, y1, x2, y2 in the original picture's pixels"
+_RESIZED = (
+    "width and height are not the ground truth's; give boxes in the original picture's pixels"
+)
 
 
 @dataclass
@@ -29,7 +32,7 @@ class MatchedFile:
         causes = (
             (self.other_images, "left out, as the ground truth has no such image"),
             (self.normalised, f"the boxes {_NORMALISED}"),
-            (self.resized, "width and height are not the ground truth's; are the boxes resized?"),
+            (self.resized, _RESIZED),
             (self.negative, "oiv6 leaves out negative scores; give probabilities, not logits"),
         )
         return [f"{self.path}, {_lines(lines)}: {cause}" for lines, cause in causes if lines]
@@ -62,9 +65,17 @@ def match_file(evaluator: Evaluator, truths: Annotations, path: str | Path) -> M
             matched.negative.append(number)
     if missing := [truths.key(i) for i in range(len(truths)) if i not in line_of]:
         raise InputError(_missing(matched, missing, len(truths), number))
+    _refuse_another_scale(matched, with_boxes)
+    return matched
+
+
+def _refuse_another_scale(matched: MatchedFile, with_boxes: int) -> None:
+    path = matched.path
     if with_boxes and len(matched.normalised) == with_boxes:
         raise InputError(f"{path}, {_lines(matched.normalised)}: all boxes {_NORMALISED}")
-    return matched
+    # A few odd sizes may be slips in the ground truth, which no user of a benchmark can mend.
+    if 2 * len(matched.resized) > with_boxes:
+        raise InputError(f"{path}, {_lines(matched.resized)}: {_RESIZED}")
 
 
 def _finder(truths: Annotations) -> Callable[[str], int | None]:

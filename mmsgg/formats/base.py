@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from mmsgg.errors import InputError
-from mmsgg.formats.json_files import read_json as read_json
 from mmsgg.graph import Box, Entity, Relation, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Finish, MaskFile, Pictures
 from mmsgg.graph.files import BAD_JSON, json_fault

@@ -4,6 +4,7 @@ import torch
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from mmsgg.errors import InputError
 from mmsgg.models.structures import Candidates
 from mmsgg.registry import TASK_UTILS
 
@@ -27,6 +28,7 @@ class GraphDecoder:
             triplets from its logit, which trades recall for mean recall.
         nms_iou: drop a triplet when a better one has the same three labels and both of its
             entities overlap by more than this. None turns that off.
+        least_shown: the score below which `predict` leaves a relation out of its default graph.
     """
 
     def __init__(
@@ -37,7 +39,11 @@ class GraphDecoder:
         logit_adjust_tau: float = 0.0,
         nms_iou: float | None = 0.5,
         entity_power: float = 1.0,
+        least_shown: float = 0.0,
     ) -> None:
+        if max_triplets < 1 or max_pairs < 0:
+            raise InputError("the decoder needs max_triplets from 1, and max_pairs from 0")
+        self.least_shown = least_shown
         self.max_triplets = max_triplets
         self.max_pairs = max_pairs
         self.rescoring = rescoring

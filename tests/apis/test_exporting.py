@@ -12,6 +12,7 @@ from mmsgg.apis.configs import load_config
 from mmsgg.cli import main
 from mmsgg.errors import InputError
 from tests.model_files import CLASSES, assert_same_graph, model_file, picture
+from tests.owl import owl_config
 from tests.tiny import tiny_model
 
 PICTURES = [picture(*size, seed=i) for i, size in enumerate([(80, 60), (50, 170), (2000, 9)])]
@@ -73,7 +74,7 @@ def test_a_cut_off_file_is_named(files, tmp_path):
 
 
 def test_a_file_that_disagrees_is_not_written(files, tmp_path, monkeypatch):
-    def stale(model, path):
+    def stale(model, stored):
         with torch.no_grad():
             model.relation_head.classifier.layers[-1].bias += 0.1
         return onnx.load(files[1])
@@ -108,6 +109,16 @@ def test_every_family_exports(name, tmp_path):
     if "panoptic" in name:
         first, second = (masks.decode(each[0].entities[0].mask, 60, 80) for each in graphs)
         assert first.any() and (first == second).mean() > 0.999
+
+
+@pytest.mark.slow
+def test_the_layout_head_on_owl_vit_exports(tmp_path):
+    cfg = owl_config()
+    paths = model_file(tmp_path / "m.safetensors", cfg=cfg), tmp_path / "m.onnx"
+    exporting.export(*paths)
+    graphs = [SceneGraphInferencer(path, "cpu")(PICTURES, top_k=10) for path in paths]
+    for a, b in zip(*graphs, strict=True):
+        assert_same_graph(a, b, 1e-3)
 
 
 @pytest.mark.slow

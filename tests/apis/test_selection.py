@@ -12,13 +12,14 @@ from mmsgg.models.structures import Candidates
 VOCABULARY = Vocabulary(("man", "horse"), ("ride", "near"))
 
 
-def select(scores, labels, overlaps, scale=1.0, weakest=0.9, **options):
+def select(scores, labels, overlaps, scale=1.0, weakest=0.9, floor=0.0, **options):
     """The (subject, object, predicate) chosen from `scores` [N, N, P]. Entity 0 is the best."""
     count = len(labels)
     pairs = torch.cartesian_prod(torch.arange(count), torch.arange(count))
     candidates = Candidates(pairs, scores.flatten(0, 1).logit(), torch.full((count**2,), scale))
     entities = InstanceData(labels=torch.tensor(labels), scores=torch.linspace(1, weakest, count))
-    decoder = SelectingDecoder(GraphDecoder(rescoring=False), Selection(**options), VOCABULARY)
+    plain = GraphDecoder(rescoring=False, least_shown=floor)
+    decoder = SelectingDecoder(plain, Selection(**options), VOCABULARY)
     chosen = decoder(candidates, entities, overlaps, torch.ones(2))
     return torch.column_stack([chosen.pairs, chosen.labels]).tolist()
 
@@ -29,13 +30,25 @@ def rider():
     scores = torch.full((3, 3, 2), 0.001)
     for triplet, score in {(0, 1, 1): 0.9, (1, 2, 0): 0.8, (0, 2, 1): 0.7, (2, 1, 1): 0.3}.items():
         scores[triplet] = score
-    return scores, [0, 0, 1], torch.full((3, 3), 0.8)
+    return scores, [0, 0, 1], torch.full((3, 3), 0.6)
 
 
 def test_duplicates_merge_and_their_relations_move(rider):
     assert select(*rider) == [[0, 2, 0], [2, 0, 1]]
     assert select(*rider, threshold=0.5) == [[0, 2, 0]]
     assert select(*rider, top_k=1, tidy=True) == [[0, 2, 0]]
+
+
+def test_of_two_labels_for_one_thing_the_better_stays(rider):
+    scores, overlaps = rider[0], torch.eye(3)
+    overlaps[0, 1] = overlaps[1, 0] = 0.9
+    assert select(scores, [0, 1, 1], overlaps) == [[0, 2, 1]]
+    assert select(scores, [0, 1, 1], overlaps, classes=["horse"]) == [[1, 2, 0], [2, 1, 1]]
+
+
+def test_a_models_own_floor_holds_for_the_default_graph_alone(rider):
+    assert select(*rider, floor=0.85) == []
+    assert select(*rider, floor=0.85, threshold=0.5) == [[0, 2, 0]]
 
 
 def test_top_k_alone_changes_nothing(rider):

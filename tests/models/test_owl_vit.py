@@ -46,7 +46,7 @@ def test_before_training_it_detects_as_transformers_does(hub):
     expected = reference(pixel_values=pictures, **tokens)
     kept = expected.logits[0].amax(1).topk(20).indices.sort().values
     queries = model.adapter.queries(pictures, [])
-    torch.testing.assert_close(queries.raw[0], expected.logits[0, kept], atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(queries.raw[0][0], expected.logits[0, kept], atol=1e-4, rtol=1e-4)
     corners = bbox_cxcywh_to_xyxy(expected.pred_boxes[0, kept]).clamp(0, 1)
     torch.testing.assert_close(bbox_cxcywh_to_xyxy(queries.boxes[0]), corners, atol=1e-4, rtol=0)
 
@@ -72,18 +72,30 @@ def test_fine_tuning_a_model_file_embeds_the_new_class_names(hub, tmp_path):
     torch.testing.assert_close(stored.weights["detector.encoder.names"], expected)
 
 
-def test_every_query_on_an_entity_learns_its_class_and_near_ones_its_box():
+def test_every_query_on_an_entity_learns_its_class():
     adapter, truth = build(owl_config().model).adapter, sample("a", 1, shape=(100, 100))
     truth.gt_instances.bboxes, truth.gt_instances.labels[0] = torch.tensor([[0, 0, 50.0, 50]]), 2
     corners = torch.tensor(
         [[0, 0, 0.5, 0.48], [0, 0, 0.4, 0.5], [0, 0, 0.5, 0.22], [0.6, 0.6, 1, 1]]
     )
-    boxes = bbox_xyxy_to_cxcywh(corners)[None].requires_grad_()
+    boxes = bbox_xyxy_to_cxcywh(corners)[None]
     logits = torch.zeros(1, 4, 6, requires_grad=True)
-    found = adapter.loss(Queries(logits, logits.sigmoid(), boxes, raw=logits), [], [], [truth])
+    found = adapter.loss(
+        Queries(logits, logits.sigmoid(), boxes, raw=(logits, logits.detach())), [], [], [truth]
+    )
     sum(found.values()).backward()
     assert (logits.grad[0] < 0).nonzero().tolist() == [[0, 2], [1, 2]]
-    assert boxes.grad[0].any(1).tolist() == [True, True, True, False]
+
+
+def test_prediction_trusts_training_fully_only_where_owl_vit_did_not_know_the_class():
+    model = build(owl_config().model)
+    torch.nn.init.ones_(model.detector.refiner.salience.bias)
+    own = torch.tensor([[[-1.0, -4, -7, -7, 0, 0], [-6, 0, -8, -7, 0, 0]]])
+    true = torch.tensor([[[1, 1, 1, 0, 0, 0], [1, 0, 1, 0, 0, 0]]]).bool()
+    model.detector.trust.observe(own, true)
+    for training, shares in (True, [1.0] * 6), (False, [0.4, 0.7, 1, 0.4, 0.4, 0.4]):
+        logits, own = model.train(training).adapter.queries(torch.randn(1, 3, *SHAPE), []).raw
+        torch.testing.assert_close((logits - own)[0, 0], torch.tensor(shares))
 
 
 @pytest.mark.parametrize("entities", [0, 1, 30])

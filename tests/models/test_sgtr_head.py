@@ -157,13 +157,38 @@ def test_parts_that_do_not_fit_are_refused(options, message):
         model_of(**options)
 
 
-def test_pair_anchors_start_on_the_most_confident_pairs():
-    entities = Queries(
-        torch.randn(1, 3, 8), torch.tensor([[[0.2], [0.9], [0.5]]]), torch.rand(1, 3, 4)
-    )
-    boxes, states = PairAnchors(8, 1, 3)(torch.zeros(1, 3, 3, 8), entities)
-    ends = torch.tensor([[1, 2, 0], [2, 1, 1]])
+def entities_at(across, probabilities):
+    """Squares of one size in a row, with their centres at `across`."""
+    torch.manual_seed(0)
+    boxes = torch.tensor([[[x, 0.5, 0.2, 0.2] for x in across]])
+    return Queries(torch.randn(1, len(across), 8), torch.tensor([probabilities]), boxes)
+
+
+@pytest.mark.parametrize(
+    ("across", "probabilities", "best"),
+    [
+        pytest.param([0.3, 0.5, 0.7], [[0.2], [0.9], [0.5]], [1, 2], id="confident"),
+        pytest.param([0.1, 0.3, 0.9], [[0.9], [0.5], [0.6]], [0, 1], id="close"),
+        pytest.param([0.3, 0.31, 0.5], [[0.9], [0.8], [0.5]], [0, 2], id="no duplicate"),
+        pytest.param([0.3, 0.31, 0.5], [[0.9, 0], [0, 0.8], [0.5, 0]], [0, 1], id="two classes"),
+    ],
+)
+def test_pair_anchors_start_on_the_likeliest_pair_and_its_reverse(across, probabilities, best):
+    entities = entities_at(across, probabilities)
+    boxes, states = PairAnchors(8, 1, 2)(torch.zeros(1, 3, 2, 8), entities)
+    ends = torch.tensor([best, best[::-1]])
     assert torch.equal(boxes[0], entities.boxes[0, ends])
-    assert torch.equal(states[0, :2], entities.features[0, ends]) and not states[0, 2].any()
+    assert torch.equal(states[0, :2], entities.features[0, ends])
+
+
+def test_pair_anchors_tell_the_predicate_what_its_entities_are_and_where():
+    anchors, blank = PairAnchors(8, 1, 1), torch.zeros(1, 3, 1, 8)
+    pair, moved, changed = (entities_at([0.3, x], [[0.9], [0.5]]) for x in (0.5, 0.8, 0.5))
+    changed.features[0, 1] += 1
+    first, *others = (anchors(blank, each)[1][0, 2] for each in (pair, moved, changed))
+    assert not any(torch.allclose(first, other) for other in others)
+
+
+def test_pair_anchors_need_a_pair_for_each_node():
     with pytest.raises(InputError, match="too few pairs"):
-        PairAnchors(8, 1, 7)(torch.zeros(1, 3, 7, 8), entities)
+        PairAnchors(8, 1, 3)(torch.zeros(1, 3, 3, 8), entities_at([0.3, 0.5], [[0.9], [0.5]]))

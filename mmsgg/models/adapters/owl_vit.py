@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 from mmdet.structures import DetDataSample, SampleList
-from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
+from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps, bbox_xyxy_to_cxcywh
 from mmengine.config import ConfigDict
 from torch import Tensor, nn
 
@@ -15,7 +15,6 @@ from mmsgg.models.structures import Queries
 from mmsgg.registry import MODELS
 
 HIT_IOU, HIT_SOFTNESS = 0.5, 0.05
-NEAR_IOU = 0.4  # Boxes this close to an entity learn to fit it.
 SCORE_COST = 0.5  # Against 1 for the IoU.
 
 
@@ -35,13 +34,12 @@ class OwlViTAdapter(BoxAdapter):
         detector: ConfigDict,
         num_classes: int,
         cache_gb: float = 0.0,
-        class_weight: float = 0.1,
-        box_weight: float = 5.0,
+        loss_weight: float = 0.1,
     ) -> None:
         self.detector = MODELS.build(detector, default_args={"num_classes": num_classes})
         self.embed_dims = self.detector.embed_dims
         self.cache = FeatureCache([self.detector.encoder], cache_gb) if cache_gb else None
-        self.class_weight, self.box_weight = class_weight, box_weight
+        self.loss_weight = loss_weight
 
     def queries(self, inputs: Tensor, samples: SampleList) -> Queries:
         encoder = self.detector.encoder
@@ -50,8 +48,10 @@ class OwlViTAdapter(BoxAdapter):
             encoded = torch.stack(cached).to(inputs.device)
         else:
             encoded = encoder(inputs)
-        features, logits, boxes = self.detector.refiner(encoded)
-        return Queries(features, logits.sigmoid(), boxes, raw=logits)
+        tokens, corners, own = encoded.tensor_split([encoder.width, encoder.width + 4], -1)
+        features, change = self.detector.refiner(tokens, corners, own)
+        logits = own + (change if self.detector.training else self.detector.trust() * change)
+        return Queries(features, logits.sigmoid(), bbox_xyxy_to_cxcywh(corners), raw=(logits, own))
 
     def costs(self, queries: Queries, samples: SampleList) -> list[Tensor]:
         return [self.given_cost(queries, *each, True)[None] for each in enumerate(samples)]
@@ -68,27 +68,16 @@ class OwlViTAdapter(BoxAdapter):
     def loss(
         self, queries: Queries, costs: list[Tensor], matches: list[Tensor], samples: SampleList
     ) -> dict[str, Tensor]:
-        logits = queries.raw
-        best, boxes, wanted = torch.zeros_like(logits), [], []
+        logits, own = queries.raw
+        best = torch.zeros_like(logits)
         for index, sample in enumerate(samples):
             overlaps = _overlaps(queries, index, sample).T
-            best[index].scatter_reduce_(
-                1, sample.gt_instances.labels.expand_as(overlaps), overlaps, "amax"
-            )
-            # The extra column stands for no entity, and serves a picture that has none.
-            nearest = F.pad(overlaps, (0, 1), value=NEAR_IOU).argmax(1)
-            near = nearest < overlaps.shape[1]
-            boxes.append(bbox_cxcywh_to_xyxy(queries.boxes[index, near]))
-            wanted.append(true_corners(sample)[nearest[near]])
+            labels = sample.gt_instances.labels.expand_as(overlaps)
+            best[index].scatter_reduce_(1, labels, overlaps, "amax")
+        self.detector.trust.observe(own, best > HIT_IOU)
         targets = ((best - HIT_IOU) / HIT_SOFTNESS).sigmoid() * (best > 0)
-        classes = F.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
-        fit = bbox_overlaps(torch.cat(boxes), torch.cat(wanted), "giou", is_aligned=True)
-        # With no box at all, mmdet's result is cut off from the graph, and a rank would hang.
-        misfit = (1 - fit).sum() + 0 * queries.boxes.sum()
-        return {
-            "loss_cls": self.class_weight * classes / shared_count(len(samples), logits),
-            "loss_iou": self.box_weight * misfit / shared_count(len(fit), logits),
-        }
+        total = F.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
+        return {"loss_cls": self.loss_weight * total / shared_count(len(samples), logits)}
 
     def output_layers(self) -> list[nn.Linear]:
         return [self.detector.refiner.classes]
@@ -96,4 +85,4 @@ class OwlViTAdapter(BoxAdapter):
 
 def _overlaps(queries: Queries, index: int, sample: DetDataSample) -> Tensor:
     """[M, N] the IoU of each true entity with each query."""
-    return bbox_overlaps(true_corners(sample), bbox_cxcywh_to_xyxy(queries.boxes[index].detach()))
+    return bbox_overlaps(true_corners(sample), bbox_cxcywh_to_xyxy(queries.boxes[index]))

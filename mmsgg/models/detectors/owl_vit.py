@@ -6,17 +6,14 @@ embedding of each class. It so knows most classes before it sees a label.
 
 import torch
 import torch.nn.functional as F
-from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_xyxy_to_cxcywh
+from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
 from mmsgg.errors import InputError
+from mmsgg.models.detectors.refiner import Refiner, Trust
 from mmsgg.models.layers.clip import ClipEncoder
 from mmsgg.registry import MODELS
-
-# About where a fair match of a name lies. Calibration turns logits around it.
-PIVOT = -3.0
-BOX_STEP = 0.1  # Of a box's side, for each unit of the refiner's output.
 
 
 @MODELS.register_module()
@@ -26,6 +23,7 @@ class OwlViT(BaseModule):
     Args:
         num_queries: the patches that are kept, by their best match to any class name.
         embed_dims: of the refiner, whose hidden layer the relation head reads.
+        trust: see `Trust`.
     """
 
     def __init__(
@@ -34,12 +32,14 @@ class OwlViT(BaseModule):
         num_queries: int = 128,
         embed_dims: int = 256,
         dropout: float = 0.3,
+        trust: float = 0.4,
         encoder: dict | None = None,
     ) -> None:
         super().__init__()
         self.num_queries, self.embed_dims = num_queries, embed_dims
         self.encoder = OwlEncoder(num_classes, num_queries, **encoder or {}).requires_grad_(False)
         self.refiner = Refiner(self.encoder.width, embed_dims, num_classes, dropout)
+        self.trust = Trust(num_classes, trust)
 
 
 class OwlEncoder(nn.Module):
@@ -110,36 +110,3 @@ class OwlEncoder(nn.Module):
         first, second, last = self.box_head.values()
         boxes = (last(F.gelu(second(F.gelu(first(tokens))))) + start).sigmoid()
         return bbox_cxcywh_to_xyxy(boxes).clamp(0, 1)
-
-
-class Refiner(nn.Module):
-    """Corrects scores and boxes to what a data set's labels would say. It starts as no change."""
-
-    def __init__(self, width: int, embed_dims: int, num_classes: int, dropout: float) -> None:
-        super().__init__()
-        self.sizes = [width, 4, num_classes]
-        self.appearance = nn.Sequential(nn.Dropout(dropout), nn.Linear(width, embed_dims))
-        self.place = nn.Linear(7, embed_dims, bias=False)
-        self.hidden = nn.Sequential(
-            nn.LayerNorm(embed_dims), nn.Linear(embed_dims, embed_dims), nn.GELU()
-        )
-        self.classes, self.box = nn.Linear(embed_dims, num_classes), nn.Linear(embed_dims, 4)
-        # Shared by all classes, so that rare ones gain from what the others teach.
-        self.salience = nn.Linear(embed_dims, 1)
-        self.slopes = nn.Parameter(torch.ones(num_classes))
-        for layer in self.classes, self.box, self.salience:
-            nn.init.zeros_(layer.weight)
-            nn.init.zeros_(layer.bias)
-
-    def forward(self, encoded: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Features [B, N, D], logits [B, N, C] and centre-size boxes [B, N, 4]."""
-        tokens, corners, logits = encoded.split(self.sizes, -1)
-        sides = corners[..., 2:] - corners[..., :2]
-        place = [2 * corners - 1, sides.clamp(min=0.01).log() + 1, logits.amax(-1, True) + 2]
-        features = self.hidden(self.appearance(tokens) + self.place(torch.cat(place, -1))).float()
-        with torch.autocast(encoded.device.type, enabled=False):
-            logits = (logits - PIVOT) * self.slopes + PIVOT
-            logits = logits + self.classes(features) + self.salience(features)
-            # Under half a side each, so that no box turns inside out.
-            moves = 0.5 * (2 * BOX_STEP * self.box(features)).tanh()
-            return features, logits, bbox_xyxy_to_cxcywh(corners + moves * sides.repeat(1, 1, 2))
