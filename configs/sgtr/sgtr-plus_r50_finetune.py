@@ -13,7 +13,7 @@ model = dict(
     num_predicates=70,
     relation_head=dict(
         type="SGTRHead",
-        num_queries=100,
+        num_queries=150,
         num_encoder_layers=0,
         num_decoder_layers=1,
         layer_cfg=dict(num_heads=4, feedforward_dims=256, dropout=0.1),
@@ -43,10 +43,10 @@ model = dict(
 train_cfg = dict(max_epochs=10, val_interval=5)
 optim_wrapper = dict(
     type="Bf16OptimWrapper",
-    optimizer=dict(lr=1e-4),
+    optimizer=dict(lr=2e-4),
     paramwise_cfg=dict(
         custom_keys={
-            "relation_head": dict(lr_mult=10),
+            "relation_head": dict(lr_mult=4),
             "detector.bbox_head.fc_cls": dict(lr_mult=10),
         }
     ),
