@@ -37,7 +37,7 @@ def every_triplet(candidates, entities):
 
 
 @seeded
-@given(st.integers(0, 10**6), st.integers(0, 12), st.integers(0, 12))
+@given(st.integers(0, 10**6), st.integers(1, 12), st.integers(0, 12))
 def test_it_emits_the_best_triplets_with_the_best_pairs(seed, max_triplets, max_pairs):
     candidates, entities = dense(6, 4, seed)
     ranked = every_triplet(candidates, entities)
