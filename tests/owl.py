@@ -44,5 +44,6 @@ def owl_config(repo="unused", **overrides):
     cfg.model.hypotheses.count, cfg.model.pretrained.repo = 12, str(repo)
     cfg.model.relation_head.update(layout_dims=32, hidden_dims=16)
     cfg.model.update(num_classes=6, num_predicates=9)
+    cfg.train_cfg.min_iters = 1
     shrink([cfg[f"{stage}_dataloader"].dataset.pipeline for stage in ("train", "val", "test")])
     return cfg

@@ -15,6 +15,8 @@ from mmsgg.engine.checkpoint_hook import MODEL_FILE
 from mmsgg.errors import InputError
 from mmsgg.graph.files import replacing
 
+LEAST_SHOWN = 0.02  # Chosen on held-out photographs: docs/built-in-model.md.
+
 
 def write_trained_part(model: Path, out: Path) -> None:
     """Copies a model file without the weights that the hub has."""
@@ -33,12 +35,17 @@ def main() -> None:
     parser.add_argument("extra_labels", nargs="*", help="data set folders that need none")
     parser.add_argument("--work-dir", type=Path, default=Path("work_dirs/built-in"))
     parser.add_argument("--out", type=Path, default=builtin.FILE)
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier run")
     args = parser.parse_args()
 
-    options = {"default_hooks.layout.extra_labels": args.extra_labels}
-    cfg = load_config("layout_owl_finetune", options | {"work_dir": str(args.work_dir)})
+    options = {
+        "work_dir": str(args.work_dir),
+        "train_dataloader.dataset.extra_labels": args.extra_labels,
+        "model.decoder.least_shown": LEAST_SHOWN,
+    }
+    cfg = load_config("layout_owl_finetune", options)
     use_data(cfg, args.data)
-    train(cfg)
+    train(cfg, args.overwrite)
     write_trained_part(args.work_dir / MODEL_FILE, args.out)
     print(f"Wrote {args.out} ({args.out.stat().st_size / 1e6:.1f} MB)")
 

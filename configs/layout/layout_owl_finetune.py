@@ -20,10 +20,10 @@ model = dict(
     hypotheses=dict(type="TopLabels", count=50),
     relation_head=dict(type="LayoutHead"),
     frozen=["relation_head.layout"],
-    decoder=dict(type="GraphDecoder", least_shown=0.02),
+    decoder=dict(type="GraphDecoder"),
 )
 default_hooks = dict(
-    layout=dict(type="LayoutHook", extra_labels=[]),
+    layout=dict(type="LayoutHook"),
     checkpoint=dict(interval=0, iter_interval=200),
 )
 
@@ -39,7 +39,7 @@ val_dataloader = dict(dataset=dict(pipeline=pipeline))
 test_dataloader = dict(dataset=dict(pipeline=pipeline))
 
 # The model is scored once, at the end: encoding held-out pictures costs more than an epoch.
-train_cfg = dict(max_epochs=6, val_interval=1000)
+train_cfg = dict(max_epochs=6, min_iters=150, val_interval=1000)
 optim_wrapper = dict(
     type="Bf16OptimWrapper",
     optimizer=dict(lr=1e-3, weight_decay=0.05),

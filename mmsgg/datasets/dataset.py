@@ -10,13 +10,14 @@ from mmengine.logging import print_log
 from torch.utils.data import Dataset
 
 from mmsgg import formats
+from mmsgg.datasets.extra_labels import read_extra_labels
 from mmsgg.datasets.loading import LoadPicture
 from mmsgg.datasets.pipeline import build_pipeline, check_reversible, steps
 from mmsgg.datasets.seeding import Draw, seeded
 from mmsgg.errors import InputError
 from mmsgg.evaluation import seen_triplets
 from mmsgg.formats.checks import missing_masks, missing_pictures, refuse
-from mmsgg.graph import SceneGraph, Vocabulary
+from mmsgg.graph import Annotations, SceneGraph, Vocabulary
 from mmsgg.registry import DATASETS
 
 
@@ -62,6 +63,7 @@ class SceneGraphDataset(Dataset):
         one_predicate_per_pair: bool = False,
         filters: Mapping[str, Any] | None = None,
         max_images: int | None = None,
+        extra_labels: str | Sequence[str] | None = None,
     ) -> None:
         if Path(data_root).is_file():
             raise InputError(f"{data_root}: give the data set's folder, not one of its files")
@@ -82,6 +84,10 @@ class SceneGraphDataset(Dataset):
         if max_images is not None:
             self.annotations = self.annotations.subset(np.arange(len(self)) < max_images)
         self.vocabulary = self.annotations.vocabulary
+        self.extra_labels: list[Annotations] = []
+        if extra_labels:
+            folders = [extra_labels] if isinstance(extra_labels, str) else extra_labels
+            self.extra_labels = read_extra_labels(folders, self.vocabulary, data_root, holdout)
         if dropped := rules.summary():
             print_log(f"{self.annotations.path}: {dropped}", "current")
         if not len(self):
@@ -103,7 +109,10 @@ class SceneGraphDataset(Dataset):
 
     def seen_triplets(self) -> Counter[tuple[str, str, str]]:
         """How often each (subject, predicate, object) occurs; any other triplet is zero-shot."""
-        return seen_triplets(self.annotations)
+        seen = seen_triplets(self.annotations)
+        for extra in self.extra_labels:  # Seen too, but the frequency groups are the data's own.
+            seen.update(dict.fromkeys(seen_triplets(extra), 0))
+        return seen
 
     def __len__(self) -> int:
         return len(self.annotations)

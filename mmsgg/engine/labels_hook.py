@@ -36,6 +36,9 @@ class TrainingLabelsHook(Hook):
         self.dataset = runner.train_dataloader.dataset
         if not len(runner.train_dataloader):
             raise InputError("the training split has too few images to fill one batch")
+        read = any(getattr(hook, "reads_extra_labels", False) for hook in runner.hooks)
+        if getattr(self.dataset, "extra_labels", None) and not read:
+            raise InputError("only the layout head's configs learn from the dataset's extra_labels")
         bare_model(runner).set_vocabulary(self.dataset.vocabulary, self.dataset.predicate_counts())
 
     def before_val(self, runner: Any) -> None:

@@ -1,6 +1,6 @@
 """Trains a `LayoutHead`'s layout on labels alone, before any picture is read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any
 
@@ -12,13 +12,10 @@ from mmengine.dist import broadcast, is_main_process
 from mmengine.hooks import Hook
 from torch import Tensor
 
-from mmsgg import formats
 from mmsgg.engine.labels_hook import bare_model
 from mmsgg.engine.random_state import random_state_kept
 from mmsgg.errors import InputError
-from mmsgg.formats.source import Source
 from mmsgg.graph import SceneGraph, Vocabulary
-from mmsgg.graph.annotations import Annotations
 from mmsgg.models.heads.layout import Layout, LayoutHead
 from mmsgg.registry import HOOKS
 
@@ -29,26 +26,24 @@ SMOKE_STEPS = 10
 
 @HOOKS.register_module()
 class LayoutHook(Hook):
-    """Fits the layout to the training labels, and to any further labels.
+    """Fits the layout to the training dataset's labels, its `extra_labels` among them.
 
     Args:
-        extra_labels: data set folders, of whose training split only labels and boxes are read.
-            Names that the training data lacks are left out, and so is any image that shares its
-            id with a held-out one.
         epochs: over all ordered pairs of entities, within `max_steps` batches.
     """
 
     priority = "ABOVE_NORMAL"
+    reads_extra_labels = True
 
     def __init__(
         self,
-        extra_labels: str | Sequence[str] = (),
         epochs: int = 20,
         max_steps: int = 20_000,
         lr: float = 5e-3,
         weight_decay: float = 0.2,
     ) -> None:
-        self.extra_labels = [extra_labels] if isinstance(extra_labels, str) else extra_labels
+        if max_steps < SMOKE_STEPS:
+            raise InputError(f"LayoutHook: max_steps must be at least {SMOKE_STEPS}")
         self.epochs, self.max_steps = epochs, max_steps
         self.lr, self.weight_decay = lr, weight_decay
 
@@ -59,7 +54,10 @@ class LayoutHook(Hook):
         if runner.iter or model.retraining:  # The loaded weights hold a fitted layout.
             return
         layout = model.relation_head.layout
-        pairs = LabelledPairs(self._graphs(runner), runner.train_dataloader.dataset.vocabulary)
+        data = runner.train_dataloader.dataset
+        parts = data.annotations, *data.extra_labels
+        graphs = (part.graph(index, masks=False) for part in parts for index in range(len(part)))
+        pairs = LabelledPairs(graphs, data.vocabulary)
         if is_main_process():
             steps = min(max(self.epochs * len(pairs) // BATCH, MIN_STEPS), self.max_steps)
             steps = SMOKE_STEPS if runner.cfg.get("smoke") else steps
@@ -68,19 +66,6 @@ class LayoutHook(Hook):
                 layout.load_state_dict(self._fitted(layout, pairs, steps).state_dict())
         for weight in layout.parameters():
             broadcast(weight.data)
-
-    def _graphs(self, runner: Any) -> Iterable[SceneGraph]:
-        own = runner.train_dataloader.dataset
-        yield from _unmasked(own.annotations)
-        loop = runner.val_loop or runner.test_loop
-        held_out: Any = loop.dataloader.dataset.annotations if loop else ()
-        barred = {held_out.key(index) for index in range(len(held_out))}
-        for folder in self.extra_labels:
-            # Asked for "train", a folder with no other split would hold a part of it out.
-            extra = formats.read(folder, None if Source(folder).lacks_held_out else "train")
-            if not set(extra.vocabulary.predicates) & set(own.vocabulary.predicates):
-                raise InputError(f"{folder}: it shares no predicate with the training data")
-            yield from (graph for graph in _unmasked(extra) if graph.key not in barred)
 
     def _fitted(self, layout: Layout, pairs: "LabelledPairs", steps: int) -> Layout:
         """A copy is trained, on the CPU, since the model's own may be frozen or wrapped."""
@@ -98,10 +83,6 @@ class LayoutHook(Hook):
             optimiser.step()
             schedule.step()
         return layout
-
-
-def _unmasked(annotations: Annotations) -> Iterable[SceneGraph]:
-    return (annotations.graph(index, masks=False) for index in range(len(annotations)))
 
 
 class LabelledPairs:

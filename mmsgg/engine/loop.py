@@ -22,6 +22,7 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
 
     Args:
         max_iters: stop after this many steps, or after `max_epochs` if that is sooner.
+        min_iters: add epochs until they make this many steps, so that a small data set is learnt.
     """
 
     def __init__(
@@ -30,14 +31,17 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
         dataloader: Any,
         max_epochs: int = 1_000_000,
         max_iters: int | None = None,
+        min_iters: int = 1,
         **kwargs: Any,
     ) -> None:
-        counts = {"max_epochs": max_epochs, "max_iters": max_iters}
+        counts = {"max_epochs": max_epochs, "max_iters": max_iters, "min_iters": min_iters}
         for name, count in (counts | {"val_interval": kwargs.get("val_interval")}).items():
             if count is not None and (count < 1 or count != int(count)):
                 raise InputError(f"train_cfg.{name} must be a whole number from 1, not {count}")
         super().__init__(runner, dataloader, max_epochs, **kwargs)
-        self._max_iters: int = min(self._max_iters, max_iters or self._max_iters)
+        per_epoch = max(len(self.dataloader), 1)
+        steps = max(max_epochs, -(-min_iters // per_epoch)) * per_epoch
+        self._max_iters: int = min(steps, max_iters or steps)
         self._max_epochs: int = -(-self._max_iters // len(self.dataloader))
 
     def run(self) -> nn.Module:
@@ -80,4 +84,5 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
         """Gives all ranks the first one's batch norm statistics, which are those that get saved."""
         for buffer in self.runner.model.buffers():
             if buffer.is_floating_point():
-                broadcast(buffer)
+                # A write to `data` is not counted, and so does not empty a feature cache.
+                broadcast(buffer.data)

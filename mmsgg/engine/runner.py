@@ -20,6 +20,7 @@ from mmsgg.engine.transfer import transfer
 from mmsgg.engine.work_dir import find_checkpoints
 from mmsgg.errors import DownloadError, InputError
 from mmsgg.graph import Vocabulary
+from mmsgg.models.layers.fused import FoldedNorm
 from mmsgg.registry import RUNNERS
 from mmsgg.upstream.distributed import join_ranks, wrap_for_cpu
 from mmsgg.upstream.recomputing import recompute_activations
@@ -111,6 +112,11 @@ class SceneGraphRunner(Runner):
         return read_model(self._load_from).vocabulary if self._load_from else None
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
+        if self.cfg.get("sync_bn") and any(isinstance(m, FoldedNorm) for m in model.modules()):
+            raise InputError(
+                "sync_bn would replace frozen batch norms too, which are folded into their "
+                "convolutions. Give the layers that learn norm_cfg=dict(type='SyncBN') instead"
+            )
         if not self.distributed or get_device() != "cpu":
             return super().wrap_model(model_wrapper_cfg, model)
         options = {"find_unused_parameters": self.cfg.get("find_unused_parameters", False)}
@@ -158,8 +164,7 @@ class SceneGraphRunner(Runner):
         """Starting weights are read only if no file replaces them, and only by the first rank,
         which MMEngine then copies to the others."""
         model = bare_model(self)
-        needed = getattr(model.pretrained, "names_new_classes", False) and not self._resume
-        if (self._load_from and not needed) or not is_main_process():
+        if (self._load_from and not self._renewed()) or not is_main_process():
             model.pretrained = None
         try:
             super()._init_model_weights()
@@ -171,6 +176,12 @@ class SceneGraphRunner(Runner):
             )
             model.pretrained = None
             super()._init_model_weights()
+
+    def _renewed(self) -> tuple[str, ...]:
+        """The weights that come from `model.pretrained` even in a run with `load_from`."""
+        model = bare_model(self)
+        starts = self.cfg.model.get("pretrained") and not (self._resume or model.retraining)
+        return model.adapter.renewed if starts else ()
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict:
         stored, model = read_model(str(filename)), bare_model(self)
@@ -186,7 +197,7 @@ class SceneGraphRunner(Runner):
         elif self._resume and stored.vocabulary != model.vocabulary:
             raise InputError(f"{filename} was trained on other classes or predicates than the data")
         else:
-            transfer(stored, model, self.cfg.model)
+            transfer(stored, model, self.cfg.model, self._renewed())
         if stored.training:
             self.call_hook("after_load_checkpoint", checkpoint=stored.training)
         self._has_loaded = True

@@ -1,5 +1,7 @@
 """Starts a model from one that was trained on another vocabulary."""
 
+from collections.abc import Sequence
+
 from mmengine.config import ConfigDict
 from torch import Tensor
 
@@ -9,8 +11,10 @@ from mmsgg.models.pretrained.loading import carry_rows, load_strictly, shared_ro
 from mmsgg.registry import MODELS
 
 
-def transfer(stored: StoredModel, model: SceneGraphModel, model_cfg: ConfigDict) -> None:
-    """Loads `stored` into `model`. Class-sized tensors keep the rows whose names match."""
+def transfer(
+    stored: StoredModel, model: SceneGraphModel, model_cfg: ConfigDict, kept: Sequence[str] = ()
+) -> None:
+    """Loads all of `stored` but `kept`. Class-sized tensors take the rows whose names match."""
     assert model.vocabulary is not None
     weights, own = dict(stored.weights), model.state_dict()
     for size, what, names, source_names in (
@@ -23,7 +27,7 @@ def transfer(stored: StoredModel, model: SceneGraphModel, model_cfg: ConfigDict)
         for name, axis in _axes_sized_by(size, model_cfg, own):
             if name in weights:
                 weights[name] = _carry(own[name], weights[name], axis, rows, len(names))
-    load_strictly(model, weights, str(stored.path))
+    load_strictly(model, weights | {name: own[name] for name in kept}, str(stored.path))
 
 
 def _axes_sized_by(size: str, cfg: ConfigDict, own: dict[str, Tensor]) -> list[tuple[str, int]]:

@@ -44,6 +44,15 @@ class TopLabels:
         )
 
 
+def real_pairs(queries: Queries, index: int, pairs: Tensor) -> Tensor:
+    """`pairs` [K, 2] among hypotheses. One that joins two labels of one thing, or has an end that
+    NMS suppressed, becomes a self-relation, which the decoder drops."""
+    assert queries.sources is not None
+    subjects, objects = queries.sources[index][pairs].unbind(1)
+    scores = queries.probabilities[index].amax(1)[pairs]
+    return pairs.where(((subjects != objects) & (scores.amin(1) > 0))[:, None], pairs[:, :1])
+
+
 def _rows(values: Tensor, rows: Tensor) -> Tensor:
     """[B, K, X] the `rows` [B, K] of each image's `values` [B, N, X]."""
     return values.gather(1, rows[..., None].expand(-1, -1, values.shape[2]))

@@ -18,6 +18,7 @@ from mmsgg.graph import Vocabulary
 from mmsgg.models.adapters.boxes import BoxAdapter
 from mmsgg.models.finite import check_losses
 from mmsgg.models.given_boxes import GivenQueries, given_queries
+from mmsgg.models.hypotheses import real_pairs
 from mmsgg.models.layers import fuse
 from mmsgg.models.structures import Candidates, Queries
 from mmsgg.registry import MODELS, TASK_UTILS
@@ -186,10 +187,9 @@ class SceneGraphModel(BaseModel):
         with torch.autocast(queries.boxes.device.type, enabled=False):
             proposed = self.relation_head.candidates(output)
             queries = self.relation_head.entities(queries, output)
-        if queries.sources is not None:  # Two labels for one thing are not two things.
-            for candidates, sources in zip(proposed, queries.sources, strict=True):
-                subjects, objects = sources[candidates.pairs].unbind(1)
-                candidates.weights = candidates.weights * (subjects != objects)
+        if queries.sources is not None:
+            for index, candidates in enumerate(proposed):
+                candidates.pairs = real_pairs(queries, index, candidates.pairs)
         return queries, proposed
 
     def decode(

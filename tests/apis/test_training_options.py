@@ -5,12 +5,15 @@ import pytest
 
 from mmsgg import formats, masks
 from mmsgg.apis.configs import load_config
+from mmsgg.apis.training import train
 from mmsgg.cli import main
 from mmsgg.datasets.scenes_dataset import write_scenes
 from mmsgg.engine.model_file import read_model
+from mmsgg.errors import InputError
 from mmsgg.registry import DATASETS
 from tests.native_layouts import write_psg
 from tests.panoptic import NAME
+from tests.tiny import tiny_config, tiny_model
 
 
 @pytest.fixture(scope="module")
@@ -79,3 +82,10 @@ def test_scenes_with_stuff_keep_their_shapes_and_cover_every_pixel_once(tmp_path
         assert panoptic.relations[:-count] == plain.relations
         assert all(relation.object >= count for relation in panoptic.relations[-count:])
         assert (np.sum([masks.decode(e.mask, 128, 128) for e in panoptic.entities], 0) == 1).all()
+
+
+def test_sync_bn_is_refused_where_it_would_apply_a_folded_norm_twice(tmp_path):
+    cfg = tiny_config(tmp_path, sync_bn="torch")
+    cfg.model = tiny_model()
+    with pytest.raises(InputError, match="sync_bn would replace frozen batch norms"):
+        train(cfg)

@@ -15,6 +15,7 @@ from mmsgg.graph.annotations import write_annotations
 from mmsgg.registry import DATASETS
 from tests.tiny import tiny_config
 
+EXTRA = "train_dataloader.dataset.extra_labels"
 NAMES = Vocabulary(("a", "b", "c"), ("on", "by", "in"))
 
 
@@ -67,9 +68,8 @@ def test_the_saved_layout_has_learnt_the_training_labels(tmp_path):
 
 
 def test_extra_labels_need_no_pictures_and_never_include_held_out_images(tmp_path, monkeypatch):
-    cfg = config(tmp_path, **{"default_hooks.layout.extra_labels": str(tmp_path)})
-    cfg.default_hooks.layout.max_steps = 10
-    own, held_out = split(cfg, "train"), split(cfg, "val")
+    cfg = config(tmp_path, **{EXTRA: str(tmp_path), "default_hooks.layout.max_steps": 10})
+    own, held_out = split(config(tmp_path), "train"), [*split(cfg, "val"), *split(cfg, "test")]
     extra = [own[0] for _ in range(20)]
     for number, graph in enumerate(extra):
         graph.image_id, graph.file_name = f"extra {number}", None
@@ -86,8 +86,21 @@ def test_extra_labels_need_no_pictures_and_never_include_held_out_images(tmp_pat
     assert [graph.key for graph in seen] == [graph.key for graph in [*own, *extra]]
 
 
+def test_extra_triplets_are_not_zero_shot_and_leave_the_counts_alone(tmp_path):
+    own = split(config(tmp_path), "train")
+    name, predicate = own.vocabulary.entities[0], own.vocabulary.predicates[0]
+    entities = [Entity(name, (0, 0, 5, 5)), Entity("moon", (6, 6, 9, 9))]
+    graph = SceneGraph(image_id="x", entities=entities, relations=[Relation(0, 1, predicate)])
+    write_annotations(tmp_path / "train.json", Vocabulary((name, "moon"), (predicate,)), [graph])
+    cfg = config(tmp_path, **{EXTRA: str(tmp_path)})
+    seen = DATASETS.build({**cfg.train_dataloader.dataset, "pipeline": ()}).seen_triplets()
+    assert (name, predicate, "moon") in seen and seen.total() == len(own.triplets())
+    with pytest.raises(InputError, match="only the layout head"):
+        train(tiny_config(tmp_path / "run", **{EXTRA: str(tmp_path)}))
+
+
 def test_extra_labels_of_another_vocabulary_are_refused(tmp_path):
     graph = SceneGraph(image_id="x", entities=[Entity("a", (0, 0, 1, 1))], relations=[])
     write_annotations(tmp_path / "train.json", Vocabulary(("a",), ("sur",)), [graph])
     with pytest.raises(InputError, match="shares no predicate"):
-        train(config(tmp_path, **{"default_hooks.layout.extra_labels": str(tmp_path)}))
+        train(config(tmp_path, **{EXTRA: str(tmp_path)}))

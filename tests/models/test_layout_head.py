@@ -58,9 +58,10 @@ def test_two_labels_of_one_query_are_never_related():
     model = build(owl_config().model).eval()
     data = model.data_preprocessor(batch(sample("a", 0, shape=(96, 96))))
     queries, (candidates,) = model.find(*data.values())
-    subjects, objects = queries.sources[0, candidates.pairs].T
-    assert len(queries.sources.unique()) < 12
-    assert torch.equal(candidates.weights == 0, subjects == objects)
+    pairs = candidates.pairs[candidates.pairs[:, 0] != candidates.pairs[:, 1]]
+    sources = queries.sources[0]
+    assert len(sources.unique()) < 12
+    assert pairs.tolist() == (sources[:, None] != sources).nonzero().tolist()
 
 
 def test_masks_take_no_hypotheses():

@@ -60,15 +60,18 @@ def test_a_description_stands_for_a_name(hub):
         pretrained(cfg, tuple("uvwxyz"))
 
 
-def test_fine_tuning_a_model_file_embeds_the_new_class_names(hub, tmp_path):
+def test_fine_tuning_a_model_file_embeds_the_names_anew(hub, tmp_path):
     cfg = owl_config(hub[0], work_dir=str(tmp_path / "run"))
-    save_model(start := tmp_path / "start.safetensors", cfg, pretrained(cfg))
+    names = ("circle", *NAMES[1:])
+    save_model(start := tmp_path / "start.safetensors", cfg, pretrained(cfg, names))
     write_scenes(tmp_path / "data", train=4, val=1, test=1)
     use_data(cfg, tmp_path / "data")
-    cfg.load_from, cfg.train_cfg.max_epochs = str(start), 1
+    cfg.load_from, cfg.train_cfg.min_iters, cfg.train_cfg.max_epochs = str(start), 3, 1
+    cfg.model.pretrained.descriptions = {"circle": "red"}
     train(cfg)
-    stored = read_model(tmp_path / "run" / "model.safetensors")
-    expected = embed(hub_weights(str(hub[0])), tokenize(str(hub[0]), stored.vocabulary.entities))
+    stored = read_model(tmp_path / "run" / "iter_3.pth")
+    texts = [name.replace("circle", "red") for name in stored.vocabulary.entities]
+    expected = embed(hub_weights(str(hub[0])), tokenize(str(hub[0]), texts))
     torch.testing.assert_close(stored.weights["detector.encoder.names"], expected)
 
 

@@ -7,4 +7,4 @@ model = dict(
     frozen=[*_base_.model.frozen, "relation_head.layout"],
     decoder=dict(entity_power=1.0),
 )
-default_hooks = dict(layout=dict(type="LayoutHook", extra_labels=[]))
+default_hooks = dict(layout=dict(type="LayoutHook"))

@@ -21,6 +21,8 @@ class Adapter(ABC):
 
     detector: Any
     embed_dims: int
+    #: Weights that follow from the config and the data, which a run does not take from `load_from`.
+    renewed: tuple[str, ...] = ()
 
     def set_vocabulary(self, vocabulary: Vocabulary) -> None:  # noqa: B027
         """Tells the adapter what its classes are, once the model knows."""

@@ -7,6 +7,7 @@ from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps, bbox_xyxy_
 from mmengine.config import ConfigDict
 from torch import Tensor, nn
 
+from mmsgg.errors import InputError
 from mmsgg.models.adapters.boxes import BoxAdapter, true_corners
 from mmsgg.models.adapters.feature_cache import FeatureCache
 from mmsgg.models.finite import total_cost
@@ -29,6 +30,8 @@ class OwlViTAdapter(BoxAdapter):
         cache_gb: memory in which training keeps the frozen encoder's output.
     """
 
+    renewed = "detector.encoder.names", "detector.trust.totals", "detector.trust.counts"
+
     def __init__(
         self,
         detector: ConfigDict,
@@ -43,7 +46,10 @@ class OwlViTAdapter(BoxAdapter):
 
     def queries(self, inputs: Tensor, samples: SampleList) -> Queries:
         encoder = self.detector.encoder
-        if self.cache and self.detector.training:
+        size = (encoder.image_size,) * 2
+        if any(shape != size for shape in (inputs.shape[2:], *(s.img_shape for s in samples))):
+            raise InputError(f"OwlViT needs a Resize with scale={size} and keep_ratio=False")
+        if self.cache and torch.is_grad_enabled():
             cached = self.cache.outputs(inputs, lambda picture: encoder(picture[None])[0])
             encoded = torch.stack(cached).to(inputs.device)
         else:
@@ -74,7 +80,8 @@ class OwlViTAdapter(BoxAdapter):
             overlaps = _overlaps(queries, index, sample).T
             labels = sample.gt_instances.labels.expand_as(overlaps)
             best[index].scatter_reduce_(1, labels, overlaps, "amax")
-        self.detector.trust.observe(own, best > HIT_IOU)
+        if self.detector.training:
+            self.detector.trust.observe(own, best > HIT_IOU)
         targets = ((best - HIT_IOU) / HIT_SOFTNESS).sigmoid() * (best > 0)
         total = F.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
         return {"loss_cls": self.loss_weight * total / shared_count(len(samples), logits)}

@@ -10,7 +10,6 @@ from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
-from mmsgg.errors import InputError
 from mmsgg.models.detectors.refiner import Refiner, Trust
 from mmsgg.models.layers.clip import ClipEncoder
 from mmsgg.registry import MODELS
@@ -87,11 +86,6 @@ class OwlEncoder(nn.Module):
             return torch.cat([tokens, self._corners(tokens, kept), logits], -1)
 
     def _tokens(self, pictures: Tensor) -> Tensor:
-        if pictures.shape[2:] != (self.image_size,) * 2:
-            raise InputError(
-                f"OwlViT needs pictures of {self.image_size}x{self.image_size}: give the pipeline "
-                f"a Resize with scale=({self.image_size}, {self.image_size}) and keep_ratio=False"
-            )
         patches = self.patch_embedding(pictures).flatten(2).mT.float()
         tokens = torch.cat([self.class_embedding.expand(len(patches), 1, -1), patches], 1)
         tokens = self.pre_layernorm(tokens + self.position_embedding.weight)

@@ -110,12 +110,13 @@ class LayoutHead(RelationHead):
 
     def _targets(self, matched: Tensor, sample: DetDataSample) -> tuple[Tensor, Tensor, Tensor]:
         """The pairs [K, 2] of matched entities, their targets [K, P], and which of those count."""
-        relations, count = sample.gt_relations, len(matched)
-        entries = torch.column_stack([relations.pairs, relations.labels])
+        count, rank = int(matched.sum()), matched.cumsum(0) - 1
+        relations = sample.gt_relations[matched[sample.gt_relations.pairs].all(1)]
+        entries = torch.column_stack([rank[relations.pairs], relations.labels])
         targets = torch.zeros(count, count, self.num_predicates, device=matched.device)
         counted = torch.ones_like(targets)
         counted[entries[relations.ignored].unbind(1)] = 0
         true = entries[~relations.ignored].unbind(1)
         targets[true] = counted[true] = 1
-        wanted = (matched[:, None] & matched).fill_diagonal_(False)
-        return wanted.nonzero(), targets[wanted], counted[wanted]
+        distinct = ~torch.eye(count, dtype=torch.bool, device=matched.device)
+        return matched.nonzero()[:, 0][distinct.nonzero()], targets[distinct], counted[distinct]

@@ -6,7 +6,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from mmsgg.errors import DownloadError
+from mmsgg.errors import DownloadError, InputError
 from mmsgg.models.pretrained.loading import load_strictly
 from mmsgg.registry import TASK_UTILS
 
@@ -19,6 +19,8 @@ OFFLINE = (
 def hub_file(repo: str, name: str, revision: str | None = None, advice: str = OFFLINE) -> Path:
     """The file `name` of a hub model, downloaded on first use, or of the local folder `repo`."""
     if Path(repo).is_dir():
+        if not Path(repo, name).is_file():
+            raise InputError(f"{repo}: the model's folder has no {name}")
         return Path(repo, name)
     try:
         return Path(hf_hub_download(repo, name, revision=revision))

@@ -29,9 +29,6 @@ class HubOwlViT:
         descriptions: plain English for any classes whose names are not, as {"SKU-7": "red mug"}.
     """
 
-    #: A model file that the run starts from cannot know classes that are new to it.
-    names_new_classes = True
-
     def __init__(self, repo: str, descriptions: Mapping[str, str] | None = None) -> None:
         self.repo = repo
         self.descriptions = dict(descriptions or {})
