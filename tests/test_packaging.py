@@ -130,3 +130,6 @@ def test_the_wheel_trains_tests_and_predicts_away_from_the_checkout(installed, t
     command("predict photo.png --model run/model.safetensors --out graphs --top-k 3 --draw")
     assert [len(graph["relations"]) for graph in lines(tmp_path / "graphs")] == [3]
     assert list(tmp_path.glob("graphs/drawings/photo*"))
+
+    command("predict photo.png --out built-in --top-k 3")
+    assert [len(graph["relations"]) for graph in lines(tmp_path / "built-in")] == [3]

@@ -15,7 +15,7 @@ from mmsgg.engine.checkpoint_hook import MODEL_FILE
 from mmsgg.errors import InputError
 from mmsgg.graph.files import replacing
 
-LEAST_SHOWN = 0.02  # Chosen on held-out photographs: docs/built-in-model.md.
+LEAST_SHOWN = 0.002  # Chosen on held-out photographs: docs/built-in-model.md.
 
 
 def write_trained_part(model: Path, out: Path) -> None:

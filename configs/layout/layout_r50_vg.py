@@ -1,5 +1,5 @@
 # The layout head on Visual Genome, with DSGG's detector and schedule. NOT TRAINED AT FULL SCALE.
-# OWL-ViT has seen Visual Genome's pictures and boxes, so it cannot serve on this benchmark.
+# OWL-ViT cannot serve here, as its own training data may hold this benchmark's test pictures.
 _base_ = "../dsgg/dsgg_r50_vg.py"
 
 model = dict(

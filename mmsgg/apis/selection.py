@@ -9,6 +9,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 
 import torch
+from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
 from mmengine.structures import InstanceData
 from torch import Tensor
 
@@ -21,16 +22,18 @@ from mmsgg.models.structures import Candidates
 MAX_TOP_K = 10_000
 SHORT_GRAPH = 12
 # Of the picture's best score. Models' scores differ too much for one threshold to serve them all.
-SHARE_OF_BEST = 1 / 3
+SHARE_OF_BEST = 1 / 4
 SHARE_OF_BEST_ENTITY = 1 / 5
 MERGE_IOU = 0.5
+# A box that lies this far inside another of its label, and is not much smaller, is a part of it.
+NESTED_SHARE, NESTED_IOU = 0.9, 0.25
 # Above this, two labels are guesses at one thing, such as "road" and "street".
 SAME_THING_IOU = 0.7
 
 
 @dataclass(frozen=True)
 class Selection:
-    """By default a short graph: tidied, and cut at 12 relations or a third of the best score.
+    """By default a short graph: tidied, and cut at 12 relations or a quarter of the best score.
 
     Args:
         top_k: the best K triplets instead, as the decoder ranks them and with no cut-off.
@@ -124,7 +127,10 @@ def _second_guesses(entities: InstanceData, overlaps: Tensor, wanted: Tensor) ->
 
 def _keepers(entities: InstanceData, overlaps: Tensor) -> Tensor:
     """[N] the entity that stands for each: itself, or a better one that it duplicates."""
-    twins = ((overlaps > MERGE_IOU) & (entities.labels[:, None] == entities.labels)).cpu().numpy()
+    corners = bbox_cxcywh_to_xyxy(entities.extents)
+    inside = bbox_overlaps(corners, corners, mode="iof", eps=1e-12) > NESTED_SHARE
+    close = (overlaps > MERGE_IOU) | ((inside | inside.T) & (overlaps > NESTED_IOU))
+    twins = (close & (entities.labels[:, None] == entities.labels)).cpu().numpy()
     keepers = torch.full((len(entities),), -1)
     view = keepers.numpy()
     for entity in entities.scores.argsort(descending=True, stable=True).tolist():

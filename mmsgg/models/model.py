@@ -198,6 +198,7 @@ class SceneGraphModel(BaseModel):
         """Sets the graph of image `index` of `queries` on its sample."""
         scores, labels = queries.probabilities[index].max(1)
         entities = InstanceData(labels=labels, scores=scores, features=queries.features[index])
+        entities.extents = queries.boxes[index]
         entities.queries = torch.arange(len(scores), device=scores.device)
         if isinstance(queries, GivenQueries):
             entities.bboxes = queries.original_boxes

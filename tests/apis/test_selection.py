@@ -12,12 +12,13 @@ from mmsgg.models.structures import Candidates
 VOCABULARY = Vocabulary(("man", "horse"), ("ride", "near"))
 
 
-def select(scores, labels, overlaps, scale=1.0, weakest=0.9, floor=0.0, **options):
+def select(scores, labels, overlaps, scale=1.0, weakest=0.9, floor=0.0, nested=False, **options):
     """The (subject, object, predicate) chosen from `scores` [N, N, P]. Entity 0 is the best."""
     count = len(labels)
     pairs = torch.cartesian_prod(torch.arange(count), torch.arange(count))
     candidates = Candidates(pairs, scores.flatten(0, 1).logit(), torch.full((count**2,), scale))
     entities = InstanceData(labels=torch.tensor(labels), scores=torch.linspace(1, weakest, count))
+    entities.extents = torch.tensor([[0.0 if nested else i, 0, 1, 1] for i in range(count)])
     plain = GraphDecoder(rescoring=False, least_shown=floor)
     decoder = SelectingDecoder(plain, Selection(**options), VOCABULARY)
     chosen = decoder(candidates, entities, overlaps, torch.ones(2))
@@ -49,6 +50,14 @@ def test_of_two_labels_for_one_thing_the_better_stays(rider):
 def test_a_models_own_floor_holds_for_the_default_graph_alone(rider):
     assert select(*rider, floor=0.85) == []
     assert select(*rider, floor=0.85, threshold=0.5) == [[0, 2, 0]]
+
+
+@pytest.mark.parametrize(
+    ("iou", "nested", "subject"), [(0.3, True, 0), (0.3, False, 1), (0.2, True, 1)]
+)
+def test_a_large_part_of_an_entity_merges_with_it(rider, iou, nested, subject):
+    overlaps = torch.full((3, 3), iou).fill_diagonal_(1)
+    assert select(*rider[:2], overlaps, nested=nested, predicates=["ride"])[0] == [subject, 2, 0]
 
 
 def test_top_k_alone_changes_nothing(rider):

@@ -117,7 +117,7 @@ class SGTRHead(RelationHead):
 
     def forward(self, queries: Queries, samples: SampleList, attention: bool = False) -> SGTROutput:
         if queries.image is None:
-            raise InputError("SGTRHead needs a box detector, whose adapter gives image features")
+            raise InputError("SGTRHead needs image features, as the DETR family's adapters give")
         read = queries = replace(queries, features=queries.features.float())
         if self.true_entities:
             read = self.true_entities(queries, queries.image, samples)
