@@ -22,6 +22,7 @@ from mmsgg.graph.files import replacing
 from mmsgg.models import SceneGraphModel
 
 OPSET = 18
+OLDEST_TORCH = "2.14"  # As the onnx extra asks. torch's version compares by its numbers.
 # Odd sides, which no stride or window divides, so that every padding step is in the trace.
 TRACED_SHAPE = 3, 421, 613
 CHECKED_SIZES = (640, 480), (333, 500), (900, 160)
@@ -87,6 +88,10 @@ def _traced(model: SceneGraphModel, stored: StoredModel) -> Any:
     except Exception as error:  # Tracing runs the model's own code, which may raise anything.
         kind = f"{type(model.relation_head).__name__} on {type(model.detector).__name__}"
         cause = str(error).strip().partition("\n")[0]
+        if torch.__version__ < OLDEST_TORCH:
+            raise InputError(
+                f"export needs torch {OLDEST_TORCH} or later; run: pip install -U torch torchvision"
+            ) from error
         raise InputError(
             f"{stored.path}: {kind} cannot be exported, as models on OWL-ViT, DETR, DN-DETR and "
             f"Mask2Former can. Tracing stopped with: {cause}"
