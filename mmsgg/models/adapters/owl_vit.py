@@ -11,6 +11,7 @@ from mmsgg.errors import InputError
 from mmsgg.models.adapters.boxes import BoxAdapter, true_corners
 from mmsgg.models.adapters.feature_cache import FeatureCache
 from mmsgg.models.finite import total_cost
+from mmsgg.models.layers.onednn import is_traced
 from mmsgg.models.losses import shared_count
 from mmsgg.models.structures import Queries
 from mmsgg.registry import MODELS
@@ -49,7 +50,7 @@ class OwlViTAdapter(BoxAdapter):
         size = (encoder.image_size,) * 2
         if any(shape != size for shape in (inputs.shape[2:], *(s.img_shape for s in samples))):
             raise InputError(f"OwlViT needs a Resize with scale={size} and keep_ratio=False")
-        if self.cache and torch.is_grad_enabled():
+        if self.cache and torch.is_grad_enabled() and not is_traced():
             cached = self.cache.outputs(inputs, lambda picture: encoder(picture[None])[0])
             encoded = torch.stack(cached).to(inputs.device)
         else:
