@@ -1,30 +1,25 @@
 """From users' own pictures to scene graphs."""
 
-from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 import msgspec
-import numpy as np
 import torch
 from mmdet.structures import DetDataSample
-from mmengine.structures import InstanceData
-from PIL import Image
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
-from torch import Tensor
 
 from mmsgg.apis.attention import recording_attention, relation_attention
 from mmsgg.apis.given import Given
+from mmsgg.apis.jobs import Job, ahead, load, with_boxes
 from mmsgg.apis.onnx_file import SUFFIX, ExportedModel, read_exported
 from mmsgg.apis.prediction import Prediction
-from mmsgg.apis.selection import SelectingDecoder, Selection, drop_unrelated, name_ids
+from mmsgg.apis.selection import SelectingDecoder, Selection, drop_unrelated
 from mmsgg.apis.sources import Input, Source, find_pictures
 from mmsgg.engine import builtin
 from mmsgg.engine.fast import fast_mode
@@ -41,25 +36,6 @@ CPU_PIXELS, GPU_PIXELS = 200_000, 4_000_000
 # By default, pictures of this many input pixels run in fast mode. Smaller ones gain more from
 # running together.
 FAST_PIXELS = 50_000
-# A thinner strip would be resized to no rows at all, so it is stretched to this shape first.
-STRIP = 4096, 64
-
-
-@dataclass
-class _Job:
-    """A picture that is ready for the network."""
-
-    source: Source
-    inputs: Tensor
-    sample: DetDataSample
-    task: str = "sgdet"
-    boxes: np.ndarray | None = None
-
-    @property
-    def weight(self) -> int:
-        """Its input pixels, or more for a huge original, at whose size masks are returned."""
-        height, width = self.sample.ori_shape
-        return max(self.inputs[0].numel(), height * width // 8)
 
 
 class SceneGraphInferencer:
@@ -178,12 +154,15 @@ class SceneGraphInferencer:
         sources: Sequence[Source],
         given: Sequence[Given | None] | None,
         on_error: Callable[[InputError], None] | None,
-    ) -> Iterator[_Job]:
-        def prepare(index: int) -> _Job:
-            job = self._load(sources[index])
-            return job if given is None else self._with_boxes(job, given[index])
+    ) -> Iterator[Job]:
+        def prepare(index: int) -> Job:
+            job = load(sources[index], self.pipeline)
+            if given is None:
+                return job
+            limit = self.model.detector.num_queries
+            return with_boxes(job, given[index], self.vocabulary.entities, limit)
 
-        for future in _ahead(prepare, len(sources), self.batch_size or MAX_BATCH):
+        for future in ahead(prepare, len(sources), self.batch_size or MAX_BATCH):
             try:
                 yield future.result()
             except InputError as error:
@@ -191,41 +170,9 @@ class SceneGraphInferencer:
                     raise
                 on_error(error)
 
-    def _load(self, source: Source) -> _Job:
-        pixels = source.read()
-        height, width = pixels.shape[:2]
-        if max(height, width) * STRIP[1] > min(height, width) * STRIP[0]:
-            size = STRIP if width > height else STRIP[::-1]
-            pixels = np.array(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
-        packed = self.pipeline({"img": pixels, "img_id": source.image_id})
-        sample = packed["data_samples"]
-        x, y = sample.scale_factor
-        scale = x * (pixels.shape[1] / width), y * (pixels.shape[0] / height)
-        sample.set_metainfo({"ori_shape": (height, width), "scale_factor": scale})
-        return _Job(source, packed["inputs"], sample)
-
-    def _with_boxes(self, job: _Job, given: Given | None) -> _Job:
-        try:
-            if given is None:
-                raise InputError("no boxes are given for it")
-            job.boxes = given.checked_boxes(*job.sample.ori_shape[::-1])
-            if len(job.boxes) > (limit := self.model.detector.num_queries):
-                raise InputError(f"it has {len(job.boxes)} boxes, and the model takes {limit}")
-            labels, job.task = [0] * len(job.boxes), "sgcls"
-            if given.labels is not None:
-                labels = name_ids(given.labels, self.vocabulary.entities, "class")
-                job.task = "predcls"
-        except InputError as error:
-            raise InputError(f"{job.source.name}: {error}") from error
-        job.sample.gt_instances = InstanceData(
-            bboxes=torch.from_numpy(job.boxes * np.tile(job.sample.scale_factor, 2)).float(),
-            labels=torch.tensor(labels, dtype=torch.long),
-        )
-        return job
-
-    def _batches(self, jobs: Iterable[_Job]) -> Iterator[list[_Job]]:
+    def _batches(self, jobs: Iterable[Job]) -> Iterator[list[Job]]:
         budget = CPU_PIXELS if self.device.type == "cpu" else GPU_PIXELS
-        batch: list[_Job] = []
+        batch: list[Job] = []
         for job in jobs:
             batch.append(job)
             heavy = not self.batch_size and sum(job.weight for job in batch) >= budget
@@ -235,17 +182,17 @@ class SceneGraphInferencer:
         if batch:
             yield batch
 
-    def _is_fast(self, job: _Job) -> bool:
+    def _is_fast(self, job: Job) -> bool:
         if self.fast is not None:
             return self.fast
         return self.device.type == "cpu" and job.inputs[0].numel() >= FAST_PIXELS
 
-    def _group(self, job: _Job) -> object:
+    def _group(self, job: Job) -> object:
         """Neighbours in a batch run together if this is the same for them."""
         return id(job) if self.fast is None and self._is_fast(job) else job.task
 
     def _run(
-        self, jobs: list[_Job], decoder: SelectingDecoder, features: bool, attention: bool
+        self, jobs: list[Job], decoder: SelectingDecoder, features: bool, attention: bool
     ) -> list[Prediction]:
         data = {"inputs": [j.inputs for j in jobs], "data_samples": [j.sample for j in jobs]}
         recording = recording_attention(self.model.relation_head) if attention else nullcontext()
@@ -259,7 +206,7 @@ class SceneGraphInferencer:
                 self.model.decoder = self._decoder
         return [self._result(*each, features) for each in zip(jobs, samples, strict=True)]
 
-    def _result(self, job: _Job, sample: DetDataSample, features: bool) -> Prediction:
+    def _result(self, job: Job, sample: DetDataSample, features: bool) -> Prediction:
         if job.boxes is None:
             sample.pred_instances = drop_unrelated(sample.pred_instances, sample.pred_relations)
         result = Prediction(**msgspec.structs.asdict(to_graph(sample, self.vocabulary)))
@@ -297,16 +244,3 @@ def _paired(boxes: Sequence | None, labels: Sequence | None, count: int) -> list
                 f"{name} needs one list for each of {count} pictures, not {len(lists)}"
             )
     return [Given(each, None if labels is None else labels[i]) for i, each in enumerate(boxes)]
-
-
-def _ahead(work: Callable[[int], _Job], count: int, lead: int) -> Iterator[Future[_Job]]:
-    """`work(0)` to `work(count - 1)`, run on a thread at most `lead` steps before their use."""
-    pool, waiting = ThreadPoolExecutor(1), deque[Future[_Job]]()
-    try:
-        for index in range(count):
-            waiting.append(pool.submit(work, index))
-            if len(waiting) > lead:
-                yield waiting.popleft()
-        yield from waiting
-    finally:
-        pool.shutdown(cancel_futures=True)

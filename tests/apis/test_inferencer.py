@@ -10,6 +10,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from mmsgg import SceneGraphInferencer
+from mmsgg.apis import inferencer
 from mmsgg.apis.sources import Source, find_pictures
 from mmsgg.errors import InputError
 from mmsgg.graph import SceneGraph
@@ -194,13 +195,13 @@ def test_a_missing_model_or_device_is_explained():
 
 
 def test_a_stream_holds_only_a_few_pictures(infer, monkeypatch):
-    alive, load = weakref.WeakValueDictionary(), infer._load
+    alive, load = weakref.WeakValueDictionary(), inferencer.load
 
-    def watched(source):
-        alive[source.image_id] = job = load(source)
+    def watched(source, pipeline):
+        alive[source.image_id] = job = load(source, pipeline)
         return job
 
-    monkeypatch.setattr(infer, "_load", watched)
+    monkeypatch.setattr(inferencer, "load", watched)
     stream = infer.stream([Source(i, picture(8, 8)) for i in range(100)])
     assert max(len(alive) for _ in stream) <= 40
 
