@@ -1,5 +1,6 @@
 """The registries. Each descends from MMEngine's through mmdet's, so plain names reach all three."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import mmsgg.upstream  # noqa: F401
@@ -15,6 +16,13 @@ class _OwnScopeRegistry(Registry):
 
     def switch_scope_and_registry(self, scope: str | None) -> Any:
         return super().switch_scope_and_registry(scope or self.scope)
+
+
+class _RunnerRegistry(Registry):
+    """As above, but a runner sets the default scope, which must outlast its building."""
+
+    def switch_scope_and_registry(self, scope: str | None) -> Any:
+        return super().switch_scope_and_registry(scope) if scope else nullcontext(self)
 
 
 def _child(parent: Registry, location: str, kind: type = _OwnScopeRegistry) -> Registry:
@@ -41,7 +49,6 @@ OPTIMIZERS = _child(mmdet.OPTIMIZERS, "mmsgg.engine")
 OPTIM_WRAPPERS = _child(mmdet.OPTIM_WRAPPERS, "mmsgg.engine")
 OPTIM_WRAPPER_CONSTRUCTORS = _child(mmdet.OPTIM_WRAPPER_CONSTRUCTORS, "mmsgg.engine")
 PARAM_SCHEDULERS = _child(mmdet.PARAM_SCHEDULERS, "mmsgg.engine")
-# A runner sets the default scope, which must outlast its building.
-RUNNERS = _child(mmdet.RUNNERS, "mmsgg.engine", Registry)
+RUNNERS = _child(mmdet.RUNNERS, "mmsgg.engine", _RunnerRegistry)
 VISBACKENDS = _child(mmdet.VISBACKENDS, "mmsgg.engine")
 VISUALIZERS = _child(mmdet.VISUALIZERS, "mmsgg.engine")

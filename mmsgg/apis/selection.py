@@ -104,7 +104,7 @@ class SelectingDecoder:
         relations = self.decoder(narrowed, entities, overlaps, counts)
         relations = relations[allowed[relations.rows, relations.labels]]
         if self.tidy:
-            relations = _tidied(relations, _keepers(entities, overlaps))
+            relations = _tidied(relations, _keepers(entities, overlaps, wanted))
         relations = relations[: self._count(relations.scores)]
         relations.logits = candidates.logits[relations.rows]
         return relations
@@ -125,12 +125,12 @@ def _second_guesses(entities: InstanceData, overlaps: Tensor, wanted: Tensor) ->
     return (better & other & (overlaps > SAME_THING_IOU)).any(0)
 
 
-def _keepers(entities: InstanceData, overlaps: Tensor) -> Tensor:
-    """[N] the entity that stands for each: itself, or a better one that it duplicates."""
+def _keepers(entities: InstanceData, overlaps: Tensor, wanted: Tensor) -> Tensor:
+    """[N] the entity that stands for each: itself, or a better wanted one that it duplicates."""
     corners = bbox_cxcywh_to_xyxy(entities.extents)
     inside = bbox_overlaps(corners, corners, mode="iof", eps=1e-12) > NESTED_SHARE
     close = (overlaps > MERGE_IOU) | ((inside | inside.T) & (overlaps > NESTED_IOU))
-    twins = (close & (entities.labels[:, None] == entities.labels)).cpu().numpy()
+    twins = (close & wanted[:, None] & (entities.labels[:, None] == entities.labels)).cpu().numpy()
     keepers = torch.full((len(entities),), -1)
     view = keepers.numpy()
     for entity in entities.scores.argsort(descending=True, stable=True).tolist():

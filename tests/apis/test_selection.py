@@ -60,6 +60,14 @@ def test_a_large_part_of_an_entity_merges_with_it(rider, iou, nested, subject):
     assert select(*rider[:2], overlaps, nested=nested, predicates=["ride"])[0] == [subject, 2, 0]
 
 
+def test_no_relation_moves_to_a_label_that_was_dropped():
+    scores, overlaps = torch.full((4, 4, 2), 0.001), torch.eye(4)
+    scores[0, 2, 0] = 0.9
+    overlaps[0, 1] = overlaps[1, 0] = 1
+    overlaps[1, 2] = overlaps[2, 1] = 0.6
+    assert select(scores, [0, 1, 1, 0], overlaps) == [[0, 2, 0]]
+
+
 def test_top_k_alone_changes_nothing(rider):
     assert select(*rider, top_k=3) == [[0, 1, 1], [1, 2, 0], [0, 2, 1]]
 

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from mmengine.registry import DefaultScope
 
 from mmsgg import formats, masks
 from mmsgg.apis.configs import load_config
@@ -89,3 +90,8 @@ def test_sync_bn_is_refused_where_it_would_apply_a_folded_norm_twice(tmp_path):
     cfg.model = tiny_model()
     with pytest.raises(InputError, match="sync_bn would replace frozen batch norms"):
         train(cfg)
+
+
+def test_training_works_after_other_code_has_set_mmdets_scope(tmp_path):
+    with DefaultScope.overwrite_default_scope("mmdet"):
+        assert train(tiny_config(tmp_path))["images"] == 4
