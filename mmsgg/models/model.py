@@ -203,9 +203,10 @@ class SceneGraphModel(BaseModel):
         if isinstance(queries, GivenQueries):
             entities.bboxes = queries.original_boxes
             overlaps = scores.new_zeros(len(entities), len(entities))
-            relations = self.decoder(candidates, entities, overlaps, self.predicate_counts)
-            sample.pred_instances, sample.pred_relations = entities, relations
         else:
             overlaps = self.adapter.overlaps(queries, index)
-            relations = self.decoder(candidates, entities, overlaps, self.predicate_counts)
+        relations = self.decoder(candidates, entities, overlaps, self.predicate_counts)
+        if isinstance(queries, GivenQueries):
+            sample.pred_instances, sample.pred_relations = entities, relations
+        else:
             self.adapter.locate(queries, index, entities, relations, sample)

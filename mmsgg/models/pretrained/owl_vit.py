@@ -61,8 +61,8 @@ def tokenize(repo: str, texts: Sequence[str]) -> list[list[int]]:
     words = pre_tokenizers.Split(Regex(CLIP_WORDS), "removed", invert=True)
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
-    start, end = (tokenizer.get_vocab()[mark] for mark in (START, END))
-    return [[start, *tokenizer.encode(text).ids, end] for text in texts]
+    ids = tokenizer.get_vocab()
+    return [[ids[START], *tokenizer.encode(text).ids, ids[END]] for text in texts]
 
 
 @torch.no_grad()
