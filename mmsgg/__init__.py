@@ -9,5 +9,5 @@ __version__ = "0.1.0"
 def __getattr__(name: str) -> Any:
     # Lazy, so that commands which need no model start without torch.
     if name == "SceneGraphInferencer":
-        return import_module("mmsgg.apis.inferencer").SceneGraphInferencer
+        return import_module("mmsgg.inference.inferencer").SceneGraphInferencer
     raise AttributeError(f"module 'mmsgg' has no attribute {name!r}")

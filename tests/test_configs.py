@@ -7,14 +7,14 @@ import torch
 from mmengine.optim import build_optim_wrapper
 from mmengine.registry import DefaultScope
 
-from mmsgg.apis.configs import CONFIG_ROOT, load_config, shipped_configs
-from mmsgg.apis.runs import datasets, use_data
-from mmsgg.apis.training import shorten_to_smoke_test, train
-from mmsgg.datasets.scenes_dataset import write_scenes
-from mmsgg.engine.stored_config import from_stored, to_stored
+from mmsgg.config.loading import CONFIG_ROOT, load_config, shipped_configs
+from mmsgg.datasets.synthetic.dataset import write_scenes
+from mmsgg.engine.runs import datasets, use_data
+from mmsgg.engine.training import shorten_to_smoke_test, train
+from mmsgg.modelfile.safe_config import from_stored, to_stored
 from mmsgg.registry import DATASETS, MODELS
-from tests import native_layouts
-from tests.tiny import narrow, shrink
+from tests.helpers import native_layouts
+from tests.helpers.tiny import narrow, shrink
 
 
 @pytest.fixture(scope="module")

@@ -9,12 +9,12 @@ import pytest
 import torch
 
 from mmsgg import SceneGraphInferencer
-from mmsgg.apis.configs import load_config
-from mmsgg.apis.training import train
 from mmsgg.cli import main
 from mmsgg.cli.own_code import import_own_code
-from mmsgg.datasets.scenes_dataset import cached_scenes
-from tests import tiny
+from mmsgg.config.loading import load_config
+from mmsgg.datasets.synthetic.dataset import cached_scenes
+from mmsgg.engine.training import train
+from tests.helpers import tiny
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 HEAD, CONFIG = str(EXAMPLES / "distance_head.py"), str(EXAMPLES / "distance_tiny_shapes.py")

@@ -18,7 +18,6 @@ import pytest
 from PIL import Image
 
 from mmsgg import formats, masks
-from mmsgg.engine.model_file import read_model
 from mmsgg.errors import InputError
 from mmsgg.evaluation import PROTOCOLS, Evaluator, Options, flat_scores, match_file
 from mmsgg.formats.pictures import picture_size, read_picture
@@ -27,10 +26,11 @@ from mmsgg.formats.source import Source
 from mmsgg.formats.stats import statistics
 from mmsgg.graph import write_annotations
 from mmsgg.graph.predictions import prediction_line
+from mmsgg.modelfile.loading import read_model
 from mmsgg.registry import RUNNERS
-from tests import native_layouts as layouts
-from tests.evaluation.scenes import VOCABULARY, random_pairs
-from tests.stored import (
+from tests.helpers import native_layouts as layouts
+from tests.helpers.scenes import VOCABULARY, random_pairs
+from tests.helpers.stored import (
     CHECKPOINT,
     MODEL,
     V1,

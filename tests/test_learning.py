@@ -8,7 +8,7 @@ import pytest
 from mmsgg import SceneGraphInferencer
 from mmsgg.cli import main
 from mmsgg.graph import Entity, Relation, SceneGraph
-from tests.native_layouts import paint
+from tests.helpers.native_layouts import paint
 
 pytestmark = pytest.mark.slow
 

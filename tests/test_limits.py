@@ -15,8 +15,14 @@ from mmsgg.cli import main
 from mmsgg.datasets import LoadSceneGraph
 from mmsgg.errors import InputError
 from mmsgg.graph import Entity, SceneGraph, Vocabulary, limits
-from tests import native_layouts as layouts
-from tests.stored import CHECKPOINT, changed_checkpoint, changed_model, load_and_run, memory_cap
+from tests.helpers import native_layouts as layouts
+from tests.helpers.stored import (
+    CHECKPOINT,
+    changed_checkpoint,
+    changed_model,
+    load_and_run,
+    memory_cap,
+)
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
 

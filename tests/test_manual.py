@@ -11,12 +11,12 @@ from unittest.mock import patch
 import pytest
 from PIL import Image
 
-from mmsgg.apis.configs import load_config, shipped_configs
 from mmsgg.cli import main
 from mmsgg.cli.options import changed_config
-from mmsgg.datasets import scenes_dataset
-from tests import manual
-from tests.manual import PAGES, ROOT
+from mmsgg.config.loading import load_config, shipped_configs
+from mmsgg.datasets.synthetic import dataset as scenes_dataset
+from tests.helpers import manual
+from tests.helpers.manual import PAGES, ROOT
 
 each_page = pytest.mark.parametrize("page", PAGES)
 # What stands for the reader's own config.

@@ -17,8 +17,8 @@ import pytest
 from mmengine.fileio import load
 
 import mmsgg
-from mmsgg.datasets.scenes_dataset import write_scenes
-from tests.model_files import lines, saved
+from mmsgg.datasets.synthetic.dataset import write_scenes
+from tests.helpers.model_files import lines, saved
 
 ROOT = Path(__file__).parents[1]
 BUILD_SDIST = "from setuptools import build_meta; build_meta.build_sdist('..')"

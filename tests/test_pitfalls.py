@@ -8,14 +8,14 @@ import torch
 from PIL import Image
 
 from mmsgg import SceneGraphInferencer, masks
-from mmsgg.apis.configs import load_config
-from mmsgg.apis.testing import score
-from mmsgg.apis.training import train
+from mmsgg.config.loading import load_config
+from mmsgg.engine.testing import score
+from mmsgg.engine.training import train
 from mmsgg.errors import InputError
-from tests.model_files import assert_same_graph, model_file, picture
-from tests.panoptic import NAME, masked_sample, panoptic_model
-from tests.stored import CHECKPOINT, MODEL, V1, changed_model, stored_run
-from tests.tiny import batch, losses
+from tests.helpers.model_files import assert_same_graph, model_file, picture
+from tests.helpers.panoptic import NAME, masked_sample, panoptic_model
+from tests.helpers.stored import CHECKPOINT, MODEL, V1, changed_model, stored_run
+from tests.helpers.tiny import batch, losses
 
 ONE_EPOCH = {"train_cfg.max_epochs": 1}
 

@@ -21,8 +21,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmsgg.apis import ablation
-    from mmsgg.apis.ablation_table import markdown
+    from mmsgg.experiments import ablation
+    from mmsgg.experiments.ablation_table import markdown
 
     configs = {}
     for config in args.configs:

@@ -23,7 +23,7 @@ from typing import Any
 import torch
 from benchmark_models import MODELS, batch, build_ours, build_stock
 
-from mmsgg.engine.fast import fast_mode
+from mmsgg.models.accelerate.precision import fast_mode
 
 SIDES = ("stock", "stock-bf16", "ours", "ours-fast")
 # The first of these names that a model has is its stage.

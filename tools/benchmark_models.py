@@ -14,7 +14,7 @@ from mmengine.structures import InstanceData
 from torch.utils._pytree import tree_map_only
 
 from mmsgg import registry
-from mmsgg.apis.configs import load_config
+from mmsgg.config.loading import load_config
 from mmsgg.upstream.class_weights import silence_class_weights
 from mmsgg.upstream.compiled_ops import has_compiled_ops
 from mmsgg.upstream.meshgrid import silence_meshgrid

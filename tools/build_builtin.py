@@ -7,13 +7,13 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save
 
-from mmsgg.apis.configs import load_config
-from mmsgg.apis.runs import use_data
-from mmsgg.apis.training import train
-from mmsgg.engine import builtin
-from mmsgg.engine.checkpoint_hook import MODEL_FILE
+from mmsgg.config.loading import load_config
+from mmsgg.engine.hooks.checkpoint import MODEL_FILE
+from mmsgg.engine.runs import use_data
+from mmsgg.engine.training import train
 from mmsgg.errors import InputError
 from mmsgg.graph.files import replacing
+from mmsgg.modelfile import builtin
 
 LEAST_SHOWN = 0.002  # Chosen on held-out photographs: docs/built-in-model.md.
 

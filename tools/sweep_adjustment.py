@@ -25,7 +25,8 @@ def run(args: argparse.Namespace) -> None:
     if not all(map(math.isfinite, args.taus or ())):
         raise InputError("--taus takes finite numbers")
 
-    from mmsgg.apis import runs, sweep
+    from mmsgg.engine import runs
+    from mmsgg.experiments import sweep
     from mmsgg.graph.files import replacing
     from mmsgg.visualization.tradeoff import plot_tradeoff
 

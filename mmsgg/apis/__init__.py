@@ -1,3 +1,1 @@
-"""Entry points for Python: configs, training, testing and inference."""
-
-import mmsgg.registry  # noqa: F401
+"""The Python names that the manual shows. Each module imports only what it needs."""

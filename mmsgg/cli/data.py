@@ -136,7 +136,7 @@ def _samples(source: "Source", split: str, args: argparse.Namespace) -> Iterator
         for i in _to_draw(annotations, args):
             yield read_picture(annotations.picture_path(i)), annotations[i]
         return
-    from mmsgg.apis.preview import Preview
+    from mmsgg.datasets.preview import Preview
 
     preview = Preview(args.config, split)
     annotations = source.read(split, preview.filters)
@@ -174,7 +174,7 @@ def _filters(config: str | None, split: str) -> "Filters":
 
     if not config:
         return Filters()
-    from mmsgg.apis.preview import Preview
+    from mmsgg.datasets.preview import Preview
 
     return Preview(config, split).filters
 

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     print("Generating scenes of shapes, then training DSGG on them from nothing.", flush=True)
-    from mmsgg.apis.demo import PICTURES, SCENES, run_demo
+    from mmsgg.experiments.demo import PICTURES, SCENES, run_demo
 
     work_dir = args.work_dir or OWN_FOLDER
     result, baseline = run_demo(work_dir, overwrite=args.overwrite or not args.work_dir)

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmsgg.apis.exporting import CHECKED_SIZES, export
+    from mmsgg.export.writing import CHECKED_SIZES, export
 
     import_own_code(args.imports)
     differences = export(args.model, args.out)

@@ -53,8 +53,8 @@ def read_config(args: argparse.Namespace, launcher: str = "none") -> "Config":
 
 def changed_config(config: str, args: argparse.Namespace) -> "Config":
     """A config under the options of `add_change_arguments`."""
-    from mmsgg.apis.configs import load_config
-    from mmsgg.apis.runs import use_data
+    from mmsgg.config.loading import load_config
+    from mmsgg.engine.runs import use_data
 
     import_own_code(args.imports)
     cfg = load_config(config, _overrides(args.cfg_options))

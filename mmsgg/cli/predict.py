@@ -15,8 +15,8 @@ from mmsgg.graph.exports import one_line, to_csv, to_dot
 from mmsgg.graph.predictions import prediction_line
 
 if TYPE_CHECKING:
-    from mmsgg.apis.prediction import Prediction
-    from mmsgg.apis.sources import Source
+    from mmsgg.inference.inputs import Source
+    from mmsgg.inference.prediction import Prediction
 
 DRAWINGS, ATTENTION, FEATURES = "drawings", "attention", "features"
 PRINTED_PICTURES, PRINTED_RELATIONS = 3, 20
@@ -60,9 +60,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     sources = _sources(args)
 
-    from mmsgg.apis.given import read_given
-    from mmsgg.apis.inferencer import SceneGraphInferencer
-    from mmsgg.apis.selection import Selection
+    from mmsgg.inference.given import read_given
+    from mmsgg.inference.inferencer import SceneGraphInferencer
+    from mmsgg.inference.selection import Selection
 
     selection = Selection(args.top_k, args.threshold, args.classes, args.predicates, args.tidy)
     given = read_given(args.boxes, sources) if args.boxes else None
@@ -92,7 +92,7 @@ def _name(error: InputError) -> None:
 
 def _sources(args: argparse.Namespace) -> list["Source"]:
     """Each picture once, without the drawings that an earlier run left in the output folder."""
-    from mmsgg.apis.sources import find_pictures, is_picture
+    from mmsgg.inference.inputs import find_pictures, is_picture
     from mmsgg.visualization.saving import is_drawing
 
     drawn = [(args.out / d).resolve() for d in (DRAWINGS, ATTENTION) if (args.out / d).is_dir()]

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmsgg.apis.testing import score
+    from mmsgg.engine.testing import score
 
     options = args.split, args.out, args.show_dir, args.fast
     print_result(score(read_config(args, args.launcher), args.checkpoint, *options))

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmsgg.apis import training
+    from mmsgg.engine import training
 
     cfg = read_config(args, args.launcher)
     if args.resume:

@@ -1,12 +1,16 @@
 """One dataset class over every format, with its transforms and samplers."""
 
 import mmsgg.upstream  # noqa: F401
-from mmsgg.datasets.alternating import AlternatingSampler
 from mmsgg.datasets.dataset import SceneGraphDataset
 from mmsgg.datasets.loading import LoadPicture, LoadSceneGraph, PackSceneGraph
 from mmsgg.datasets.pipeline import build_pipeline
-from mmsgg.datasets.samplers import BiLevelSampler, ClassBalancedSampler, SeededSampler
-from mmsgg.datasets.scenes_dataset import ScenesDataset
+from mmsgg.datasets.samplers import (
+    AlternatingSampler,
+    BiLevelSampler,
+    ClassBalancedSampler,
+    SeededSampler,
+)
+from mmsgg.datasets.synthetic.dataset import ScenesDataset
 from mmsgg.datasets.transforms import SceneGraphCrop, SceneGraphFilter, SceneGraphFlip
 
 __all__ = [

@@ -3,11 +3,10 @@
 import mmsgg.registry  # noqa: F401
 
 # isort: split
-from mmsgg.engine.alternating_hook import AlternatingHook
-from mmsgg.engine.checkpoint_hook import SafeCheckpointHook
-from mmsgg.engine.drawing import DrawingHook, SceneGraphVisualizer
-from mmsgg.engine.labels_hook import TrainingLabelsHook
-from mmsgg.engine.layout_hook import LayoutHook
+from mmsgg.engine.hooks.alternating import AlternatingHook
+from mmsgg.engine.hooks.checkpoint import SafeCheckpointHook
+from mmsgg.engine.hooks.drawing import DrawingHook, SceneGraphVisualizer
+from mmsgg.engine.hooks.labels import TrainingLabelsHook
 from mmsgg.engine.loop import ResumableTrainLoop
 from mmsgg.engine.metric import SceneGraphMetric
 from mmsgg.engine.optim import Bf16OptimWrapper, GroupedConstructor
@@ -18,7 +17,6 @@ __all__ = [
     "Bf16OptimWrapper",
     "DrawingHook",
     "GroupedConstructor",
-    "LayoutHook",
     "ResumableTrainLoop",
     "SafeCheckpointHook",
     "SceneGraphMetric",

@@ -8,9 +8,9 @@ from mmengine.dist import broadcast
 from mmengine.runner import EpochBasedTrainLoop
 from torch import nn
 
-from mmsgg.engine.random_state import random_state_kept
 from mmsgg.errors import InputError
 from mmsgg.registry import LOOPS
+from mmsgg.upstream.random_state import random_state_kept
 
 
 @LOOPS.register_module()

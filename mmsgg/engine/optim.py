@@ -8,7 +8,7 @@ from mmengine.device import get_device
 from mmengine.optim import DefaultOptimWrapperConstructor, OptimWrapper
 from torch import nn
 
-from mmsgg.engine.fast import fast_mode
+from mmsgg.models.accelerate.precision import fast_mode
 from mmsgg.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIM_WRAPPERS
 
 

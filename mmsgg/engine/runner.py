@@ -13,14 +13,14 @@ from mmengine.runner import Runner
 from mmengine.utils.dl_utils import set_multi_processing
 from torch import nn
 
-from mmsgg.engine.labels_hook import bare_model
-from mmsgg.engine.model_file import read_model
+from mmsgg.engine.hooks.labels import bare_model
 from mmsgg.engine.terminal import quieten_terminal
-from mmsgg.engine.transfer import transfer
 from mmsgg.engine.work_dir import find_checkpoints
 from mmsgg.errors import DownloadError, InputError
 from mmsgg.graph import Vocabulary
-from mmsgg.models.layers.fused import FoldedNorm
+from mmsgg.modelfile.loading import read_model
+from mmsgg.modelfile.transfer import transfer
+from mmsgg.models.accelerate.fused import FoldedNorm
 from mmsgg.registry import RUNNERS
 from mmsgg.upstream.distributed import join_ranks, wrap_for_cpu
 from mmsgg.upstream.recomputing import recompute_activations

@@ -6,7 +6,7 @@ of the time of reading a large file.
 
 import unicodedata
 from collections import Counter
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -50,7 +50,9 @@ class Relation(Struct, gc=False, omit_defaults=True):
 class SceneGraph(Struct, gc=False, omit_defaults=True, kw_only=True):
     """The entities and relations of one picture.
 
-    `segments` is a panoptic model's non-overlapping segmentation, which only PQ reads.
+    `segments` is a panoptic model's non-overlapping segmentation, which only PQ reads. A prediction
+    states its `task` where it was given more than the image: "sgcls" or "predcls". It is `cut` if
+    it was shortened for reading, so that its recall is not the model's.
     """
 
     image_id: str | int | None = None
@@ -60,6 +62,8 @@ class SceneGraph(Struct, gc=False, omit_defaults=True, kw_only=True):
     entities: list[Entity]
     relations: list[Relation]
     segments: list[Entity] | None = None
+    task: Literal["sgdet", "sgcls", "predcls"] | None = None
+    cut: bool = False
 
     @property
     def key(self) -> str:

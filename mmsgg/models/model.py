@@ -15,11 +15,11 @@ from torch import Tensor
 
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
+from mmsgg.models.accelerate.fused import fuse
 from mmsgg.models.adapters.boxes import BoxAdapter
 from mmsgg.models.finite import check_losses
 from mmsgg.models.given_boxes import GivenQueries, given_queries
 from mmsgg.models.hypotheses import real_pairs
-from mmsgg.models.layers import fuse
 from mmsgg.models.structures import Candidates, Queries
 from mmsgg.registry import MODELS, TASK_UTILS
 

@@ -10,6 +10,14 @@ from typing import Any
 from torch import Tensor
 
 
+@dataclass(frozen=True)
+class TrainingStart:
+    """How a run begins. `trained`: its weights come from `load_from`. `smoke`: it is a dry run."""
+
+    trained: bool = False
+    smoke: bool = False
+
+
 @dataclass
 class ImageFeatures:
     """The encoder's output on an h x w grid, flattened row by row.

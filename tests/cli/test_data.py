@@ -7,7 +7,7 @@ from PIL import Image
 from mmsgg import formats
 from mmsgg.cli import main
 from mmsgg.graph import Relation, write_annotations
-from tests import native_layouts as layouts
+from tests.helpers import native_layouts as layouts
 
 CONFIGS = Path(__file__).parents[2] / "configs/_base_/datasets"
 

@@ -13,14 +13,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from mmsgg.apis.configs import load_config
-from mmsgg.apis.testing import score
-from mmsgg.apis.training import train
 from mmsgg.cli import launch
-from mmsgg.datasets.scenes_dataset import write_scenes
-from mmsgg.engine.model_file import read_model
+from mmsgg.config.loading import load_config
+from mmsgg.datasets.synthetic.dataset import write_scenes
+from mmsgg.engine.testing import score
+from mmsgg.engine.training import train
 from mmsgg.engine.work_dir import find_checkpoints
-from tests.panoptic import NAME
+from mmsgg.modelfile.loading import read_model
+from tests.helpers.panoptic import NAME
 
 ROOT = Path(__file__).parents[2]
 ENV = {"PYTHON": sys.executable, "PYTHONPATH": str(ROOT), "MASTER_ADDR": "127.0.0.1"}
@@ -90,7 +90,7 @@ def config(tmp_path_factory):
     cfg.train_dataloader.dataset.pipeline.insert(2, {"type": "SceneGraphFlip"})
     cfg.train_cfg.max_epochs = 6
     cfg.randomness.diff_rank_seed = True
-    cfg.custom_imports = {"imports": ["tests.faults"]}
+    cfg.custom_imports = {"imports": ["tests.helpers.faults"]}
     cfg.custom_hooks = [{"type": "FaultHook"}]
     cfg.dump(folder / "config.py")
     return folder / "config.py"

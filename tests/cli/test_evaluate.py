@@ -11,8 +11,8 @@ import pytest
 from mmsgg import formats
 from mmsgg.cli import main
 from mmsgg.graph.predictions import write_predictions
-from tests import native_layouts as layouts
-from tests.evaluation.scenes import CASES, CAT, DOG, graph
+from tests.helpers import native_layouts as layouts
+from tests.helpers.scenes import CASES, CAT, DOG, graph
 
 
 @pytest.mark.parametrize("case", ["vg", "oiv6", "psg"])

@@ -6,9 +6,9 @@ import zlib
 import numpy as np
 import pytest
 
-from mmsgg.apis.inferencer import SceneGraphInferencer
 from mmsgg.cli import main
-from tests.model_files import CLASSES, lines, model_file, saved
+from mmsgg.inference.inferencer import SceneGraphInferencer
+from tests.helpers.model_files import CLASSES, lines, model_file, saved
 
 
 @pytest.fixture(scope="module")

@@ -5,14 +5,14 @@ import pytest
 import torch
 from mmengine.runner import Runner
 
-from mmsgg.apis.training import train
 from mmsgg.cli import main
-from mmsgg.datasets.scenes_dataset import write_scenes
-from mmsgg.engine.model_file import read_model
+from mmsgg.datasets.synthetic.dataset import write_scenes
+from mmsgg.engine.training import train
 from mmsgg.errors import NonFiniteError
+from mmsgg.modelfile.loading import read_model
 from mmsgg.models.losses import DenseFocalLoss
 from mmsgg.registry import RUNNERS
-from tests.tiny import tiny_config
+from tests.helpers.tiny import tiny_config
 
 SHORT = ["--cfg-options", "train_cfg.max_epochs=1", "train_dataloader.batch_size=4"]
 

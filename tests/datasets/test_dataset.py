@@ -23,7 +23,7 @@ from mmsgg.formats import Filters
 from mmsgg.formats.source import Source
 from mmsgg.graph import Relation, write_annotations
 from mmsgg.registry import DATASETS
-from tests import native_layouts as layouts
+from tests.helpers import native_layouts as layouts
 
 LOAD, PACK = [{"type": "LoadPicture"}, {"type": "LoadSceneGraph"}], [{"type": "PackSceneGraph"}]
 HALVE = [*LOAD, {"type": "Resize", "scale": (64, 48), "keep_ratio": True}, *PACK]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from mmsgg import formats, masks
-from mmsgg.datasets.scenes import SIZE, VOCABULARY, generate_scene
-from mmsgg.datasets.scenes_dataset import write_scenes
-from mmsgg.datasets.scenes_relations import find_relations
+from mmsgg.datasets.synthetic.dataset import write_scenes
+from mmsgg.datasets.synthetic.relations import find_relations
+from mmsgg.datasets.synthetic.scenes import SIZE, VOCABULARY, generate_scene
 from mmsgg.evaluation.baseline import FrequencyBaseline
 from mmsgg.graph import Entity, Relation, SceneGraph
 

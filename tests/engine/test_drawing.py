@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mmsgg.apis.testing import score
-from mmsgg.apis.training import train
 from mmsgg.cli import main
-from mmsgg.datasets.scenes_dataset import cached_scenes
+from mmsgg.datasets.synthetic.dataset import cached_scenes
 from mmsgg.engine import SceneGraphVisualizer
+from mmsgg.engine.testing import score
+from mmsgg.engine.training import train
 from mmsgg.registry import DATASETS
-from tests.tiny import SIZES, build, tiny_config
+from tests.helpers.tiny import SIZES, build, tiny_config
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from mmsgg.engine.metric import SceneGraphMetric
 from mmsgg.errors import InputError
 from mmsgg.evaluation import flat_scores
 from mmsgg.graph import write_annotations
-from tests.evaluation.scenes import SIDE, VOCABULARY, random_pairs
+from tests.helpers.scenes import SIDE, VOCABULARY, random_pairs
 
 # isort: split
 from mmdet.structures import DetDataSample

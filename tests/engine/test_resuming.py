@@ -9,16 +9,16 @@ import pytest
 import torch
 from mmengine.hooks import Hook
 
-from mmsgg.apis.training import shorten_to_smoke_test, train
 from mmsgg.datasets import SceneGraphDataset
-from mmsgg.datasets.scenes_dataset import write_scenes
-from mmsgg.engine.model_file import read_model
+from mmsgg.datasets.synthetic.dataset import write_scenes
+from mmsgg.engine.training import shorten_to_smoke_test, train
 from mmsgg.engine.work_dir import find_checkpoints
 from mmsgg.errors import InputError
+from mmsgg.modelfile.loading import read_model
 from mmsgg.registry import HOOKS
-from tests.panoptic import NAME
-from tests.stored import stored_run
-from tests.tiny import tiny_config
+from tests.helpers.panoptic import NAME
+from tests.helpers.stored import stored_run
+from tests.helpers.tiny import tiny_config
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*instance named of")
 

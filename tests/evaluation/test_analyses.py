@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from mmsgg.errors import InputError
 from mmsgg.evaluation import Evaluator, Options, groups
 from mmsgg.graph import Annotations, Entity
-from tests.evaluation.scenes import CAT, DOG, VOCABULARY, entity, graph, random_pairs, score
+from tests.helpers.scenes import CAT, DOG, VOCABULARY, entity, graph, random_pairs, score
 
 TRUTH = graph([CAT, DOG], (0, 1, "on"))
 RIGHT = graph([CAT, DOG], (0, 1, "on", 0.5))

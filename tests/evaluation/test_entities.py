@@ -10,7 +10,7 @@ from mmsgg import masks
 from mmsgg.errors import InputError
 from mmsgg.evaluation import rles
 from mmsgg.graph import Rle
-from tests.evaluation.scenes import CAT, DOG, SIDE, entity, graph, reference_case, score
+from tests.helpers.scenes import CAT, DOG, SIDE, entity, graph, reference_case, score
 
 
 def coco_data(graphs, classes):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from mmsgg.evaluation import PROTOCOLS, flat_scores
 from mmsgg.evaluation.misses import OUTCOMES
-from tests.evaluation.scenes import random_pairs, score
+from tests.helpers.scenes import random_pairs, score
 
 ALL = list(PROTOCOLS)
 

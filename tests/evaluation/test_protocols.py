@@ -8,7 +8,7 @@ import pytest
 from mmsgg.errors import InputError
 from mmsgg.evaluation import Options, flat_scores, format_result, relation_hits
 from mmsgg.graph import Entity, Vocabulary
-from tests.evaluation.scenes import CAT, DOG, VOCABULARY, entity, graph, random_pairs, score
+from tests.helpers.scenes import CAT, DOG, VOCABULARY, entity, graph, random_pairs, score
 
 TRUTH = graph([CAT, DOG], (0, 1, "on"))
 RIGHT = graph([CAT, DOG], (0, 1, "on", 0.5))

@@ -12,7 +12,7 @@ from mmsgg import formats, masks
 from mmsgg.errors import InputError
 from mmsgg.formats import Filters, base, json_files
 from mmsgg.graph import Entity, Relation, Rle, SceneGraph, Vocabulary, write_annotations
-from tests.native_layouts import dump
+from tests.helpers.native_layouts import dump
 
 
 def image(name="a.jpg", label="person", predicate="ride"):

@@ -15,7 +15,7 @@ from mmsgg.formats import Filters, vg150
 from mmsgg.formats.convert import convert
 from mmsgg.formats.pictures import read_picture
 from mmsgg.formats.source import Source
-from tests import native_layouts as layouts
+from tests.helpers import native_layouts as layouts
 
 WRITERS = {name[6:]: write for name, write in vars(layouts).items() if name.startswith("write_")}
 WRITERS["reltr_from_0"] = partial(layouts.write_reltr, first=0)

@@ -3,7 +3,7 @@ import pytest
 from mmsgg.errors import InputError
 from mmsgg.graph import predictions
 from mmsgg.graph.predictions import prediction_line, read_predictions, write_predictions
-from tests.evaluation.scenes import random_pairs
+from tests.helpers.scenes import random_pairs
 
 GRAPHS = [prediction for _, prediction in random_pairs(0)]
 

@@ -4,7 +4,7 @@ from mmengine.registry import DefaultScope
 
 from mmsgg.errors import InputError, NonFiniteError
 from mmsgg.graph import Vocabulary
-from tests.tiny import batch, build, losses, sample, tiny_model
+from tests.helpers.tiny import batch, build, losses, sample, tiny_model
 
 CROWD = [(index, index + 1, index % 9) for index in range(39)]
 ODD_IMAGES = {

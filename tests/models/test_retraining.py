@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
 
-from mmsgg.apis.training import train
 from mmsgg.datasets import AlternatingSampler, ScenesDataset
-from mmsgg.engine.model_file import read_model
+from mmsgg.engine.training import train
 from mmsgg.errors import InputError
-from tests.tiny import SIZES, build, tiny_config, tiny_model
+from mmsgg.modelfile.loading import read_model
+from tests.helpers.tiny import SIZES, build, tiny_config, tiny_model
 
 CLASSIFIERS = {"dsgg": "relation_head.classifier.layers.1", "sgtr-plus": "relation_head.classifier"}
 ENTITY_CLASSIFIER = "detector.bbox_head.fc_cls"

@@ -7,11 +7,11 @@ import statistics
 
 import pytest
 
-from mmsgg.apis import ablation
-from mmsgg.apis.testing import score
+from mmsgg.engine.testing import score
 from mmsgg.evaluation import Evaluator
+from mmsgg.experiments import ablation
 from mmsgg.models import SceneGraphModel
-from tests.tiny import SIZES, tiny_config
+from tests.helpers.tiny import SIZES, tiny_config
 from tools import ablate, sweep_adjustment
 
 CONFIGS = ["sgtr_tiny_shapes", "sgtr_tiny_shapes_centre"]

@@ -1,6 +1,6 @@
 import pytest
 
-from mmsgg.apis.configs import load_config
+from mmsgg.config.loading import load_config
 from mmsgg.errors import InputError
 
 

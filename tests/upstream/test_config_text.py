@@ -2,7 +2,7 @@ from copy import deepcopy
 
 from mmengine.config import Config
 
-from mmsgg.apis.configs import load_config
+from mmsgg.config.loading import load_config
 
 
 def test_a_dumped_config_reads_back_the_same_without_yapf(tmp_path, monkeypatch):

@@ -4,11 +4,11 @@ import warnings
 import pytest
 import torch
 
-from mmsgg.apis.training import train
+from mmsgg.engine.training import train
 from mmsgg.errors import InputError
 from mmsgg.upstream.compiled_ops import has_compiled_ops
 from mmsgg.upstream.opencv import require_opencv
-from tests.tiny import batch, build, losses, sample, tiny_config, tiny_model
+from tests.helpers.tiny import batch, build, losses, sample, tiny_config, tiny_model
 
 
 @pytest.mark.skipif(has_compiled_ops(), reason="mmcv's compiled extension is installed")

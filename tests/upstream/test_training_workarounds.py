@@ -9,8 +9,8 @@ from mmsgg.cli.launch import _free_port
 from mmsgg.errors import InputError
 from mmsgg.upstream import distributed
 from mmsgg.upstream.recomputing import recompute_activations
-from tests.panoptic import masked_sample, panoptic_model
-from tests.tiny import batch, losses
+from tests.helpers.panoptic import masked_sample, panoptic_model
+from tests.helpers.tiny import batch, losses
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, MMEngine's own path is used")

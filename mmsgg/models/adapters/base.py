@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
-from mmsgg.models.structures import Queries
+from mmsgg.models.structures import Queries, TrainingStart
 
 
 class Adapter(ABC):
@@ -26,6 +26,9 @@ class Adapter(ABC):
 
     def set_vocabulary(self, vocabulary: Vocabulary) -> None:  # noqa: B027
         """Tells the adapter what its classes are, once the model knows."""
+
+    def prepare(self, dataset: Any, start: TrainingStart) -> None:  # noqa: B027
+        """As `RelationHead.prepare`, and called before it."""
 
     @abstractmethod
     def queries(self, inputs: Tensor, samples: SampleList) -> Queries:

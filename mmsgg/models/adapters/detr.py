@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from mmsgg.models.adapters.box_losses import BoxOutputs, box_cost, box_losses
 from mmsgg.models.adapters.boxes import BoxAdapter
+from mmsgg.models.adapters.dn_detr import Denoising
 from mmsgg.models.adapters.feature_cache import FeatureCache
 from mmsgg.models.assigners import solve
-from mmsgg.models.detectors import Denoising
 from mmsgg.models.structures import ImageFeatures, Queries
 from mmsgg.registry import MODELS
 from mmsgg.upstream.class_weights import silence_class_weights

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from mmsgg.errors import InputError
 from mmsgg.models.adapters.box_losses import BoxOutputs, box_cost, box_losses
 from mmsgg.models.adapters.detr import DETRAdapter, _Raw
+from mmsgg.models.adapters.dn_detr import Denoising
 from mmsgg.models.assigners import solve
-from mmsgg.models.detectors import Denoising
 from mmsgg.models.structures import ImageFeatures, Queries
 from mmsgg.registry import MODELS
 

@@ -1,5 +1,1 @@
-"""Layers that several models share."""
-
-from mmsgg.models.layers.fused import fuse
-
-__all__ = ["fuse"]
+"""Layers that several methods share."""

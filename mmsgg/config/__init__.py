@@ -1,0 +1,3 @@
+"""Configs: finding and reading them, overrides, and differences."""
+
+import mmsgg.registry  # noqa: F401

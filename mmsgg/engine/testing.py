@@ -1,0 +1,67 @@
+"""Scoring a trained model."""
+
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.device import get_device
+
+from mmsgg.engine import runs
+from mmsgg.engine.hooks.labels import graph_metrics
+from mmsgg.errors import InputError
+from mmsgg.models.accelerate.precision import fast_mode, has_fast_bf16
+from mmsgg.registry import DATASETS, RUNNERS
+
+
+def score(
+    cfg: Config,
+    model: str | Path,
+    split: str | None = None,
+    out: str | Path | None = None,
+    show_dir: str | Path | None = None,
+    fast: bool = False,
+) -> dict[str, Any]:
+    """Scores a model file or a checkpoint on the config's test data.
+
+    Logs and metrics.json go into a folder of their own below `cfg.work_dir`, so that the record
+    of the training run stays as it is.
+
+    Args:
+        split: by default "test", or "val" where the data has no test split.
+        out: a JSON Lines file for the predictions.
+        show_dir: a folder for a drawing of each prediction beside its ground truth.
+        fast: run the network in bf16 where the hardware has it.
+    """
+    if out:
+        _check_replaceable(Path(out))
+    cfg = runs.with_shared_holdout(cfg)
+    training = cfg.get("train_dataloader")
+    cfg = runs.scoring_config(cfg, model, "test")
+    if split:
+        cfg.test_dataloader.dataset.split = split
+    else:
+        runs.choose_test_split(cfg)
+    if show_dir:
+        cfg.default_hooks.drawing = {"type": "DrawingHook", "out_dir": str(show_dir)}
+
+    runner = RUNNERS.build(cfg)
+    if out:
+        runs.main_metric(runner.test_loop).out_file = out
+    if training and runs.has_split(training.dataset, training.dataset.split):
+        seen = DATASETS.build({**training.dataset, "pipeline": ()}).seen_triplets()
+        for metric in graph_metrics(runner.test_loop):
+            metric.seen_triplets = seen
+    if fast:
+        runner.logger.info(f"Fast mode, in {'bf16' if has_fast_bf16(get_device()) else 'fp32'}")
+        # Around each step, since the test loop turns off any autocast that is around itself.
+        runner.model.test_step = fast_mode(get_device())(runner.model.test_step)
+    runner.test()
+    result = runs.last_result(runner.test_loop)
+    runs.write_result(Path(runner.log_dir, runs.METRICS_FILE), result)
+    return result
+
+
+def _check_replaceable(out: Path) -> None:
+    """Earlier predictions may be replaced, but not labels, a model or a config."""
+    if out.is_dir() or (out.exists() and not out.name.lower().endswith((".jsonl", ".jsonl.gz"))):
+        raise InputError(f"--out: {out} exists and is not a .jsonl file, so it is not replaced")

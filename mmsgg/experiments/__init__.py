@@ -1,0 +1,3 @@
+"""Whole experiments: the demo, ablations and sweeps."""
+
+import mmsgg.registry  # noqa: F401

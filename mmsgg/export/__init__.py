@@ -1,0 +1,3 @@
+"""Writing a model as ONNX."""
+
+import mmsgg.registry  # noqa: F401

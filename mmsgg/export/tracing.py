@@ -1,0 +1,124 @@
+"""Forms of a model's code that trace with a symbolic picture size, and give the same results.
+
+Most of a model traces as it is. The exceptions keep sizes in tensors, which fixes or hides them.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import torch.nn.functional as F
+from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch
+from mmdet.models.backbones.swin import ShiftWindowMSA
+from mmdet.models.layers import AdaptivePadding, MSDeformAttnPixelDecoder
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from mmsgg.models.accelerate import deformable
+
+
+class _Operations(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable, types: Any, args: Sequence = (), kwargs: dict | None = None
+    ) -> Any:
+        if func is Tensor.new_tensor and not kwargs:
+            return _numbers(args[1], args[0].dtype)
+        if func is Tensor.view and args[0].dtype == torch.bool and args[1] is torch.uint8:
+            return args[0].to(torch.uint8)  # ONNX cannot reinterpret bytes.
+        return func(*args, **kwargs or {})
+
+
+def _numbers(values: Any, dtype: torch.dtype) -> Tensor:
+    """As `torch.tensor`, which would replace a symbolic size with the example's."""
+    if isinstance(values, list | tuple):
+        return torch.stack([_numbers(value, dtype) for value in values])
+    return torch.scalar_tensor(values, dtype=dtype)
+
+
+def _decode_pixels(
+    decoder: MSDeformAttnPixelDecoder, maps: Sequence[Tensor]
+) -> tuple[Tensor, list[Tensor]]:
+    """Mask2Former's pixel decoder for one picture, with the levels' sizes kept as numbers."""
+    split = decoder.num_input_levels - decoder.num_encoder_levels
+    fine, coarse = maps[:split], maps[split:][::-1]
+    grids = [(each.shape[2], each.shape[3]) for each in coarse]
+    tokens, positions, centres = [], [], []
+    for level, (each, grid) in enumerate(zip(coarse, grids, strict=True)):
+        code = decoder.postional_encoding(None, input=each).flatten(2).mT
+        positions.append(code + decoder.level_encoding.weight[level])
+        tokens.append(decoder.input_convs[level](each).flatten(2).mT)
+        y, x = torch.meshgrid(*((torch.arange(n) + 0.5) / n for n in grid), indexing="ij")
+        centres.append(torch.stack([x, y], dim=-1).flatten(0, 1))
+
+    def sample(value: Tensor, _: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
+        # GridSample is one ONNX operator, where an embedding bag would become a loop.
+        return multi_scale_deformable_attn_pytorch(value, grids, locations, weights)
+
+    with patch.object(deformable, "sample_deformably", sample):
+        memory = decoder.encoder(
+            query=torch.cat(tokens, dim=1),
+            query_pos=torch.cat(positions, dim=1),
+            key_padding_mask=None,
+            spatial_shapes=_numbers(grids, torch.long),
+            reference_points=torch.cat(centres)[None, :, None].expand(-1, -1, len(grids), -1),
+            level_start_index=None,
+            valid_ratios=None,
+        )
+    levels = memory.mT.split([height * width for height, width in grids], dim=2)
+    outputs = [level.unflatten(2, grid) for level, grid in zip(levels, grids, strict=True)]
+    for level in reversed(range(split)):
+        lateral = decoder.lateral_convs[level](fine[level])
+        above = F.interpolate(outputs[-1], lateral.shape[2:], mode="bilinear")
+        outputs.append(decoder.output_convs[level](lateral + above))
+    return decoder.mask_feature(outputs[-1]), outputs[: decoder.num_outs]
+
+
+def _pad_to_stride(layer: AdaptivePadding, maps: Tensor) -> Tensor:
+    """Swin's padding before patches are cut or merged, without rounding through floats."""
+    sides = zip(maps.shape[2:], layer.stride, layer.kernel_size, strict=True)
+    below, right = ((side - 1) // step * step + kernel - side for side, step, kernel in sides)
+    return F.pad(maps, (0, right, 0, below))
+
+
+def _attend_in_windows(layer: ShiftWindowMSA, tokens: Tensor, grid: Sequence[int]) -> Tensor:
+    """Swin's attention on one picture's tokens [1, h * w, D].
+
+    Sizes are stated as counts of windows. mmdet's nested remainders take the tracer minutes a
+    layer to reason about.
+    """
+    size, shift, dims = layer.window_size, layer.shift_size, tokens.shape[-1]
+    rows, columns = ((side + size - 1) // size for side in grid)
+
+    def windows(cells: Tensor) -> Tensor:
+        tiles = cells.reshape(rows, size, columns, size, cells.shape[-1]).transpose(1, 2)
+        return tiles.reshape(rows * columns, size * size, cells.shape[-1])
+
+    margins = 0, 0, 0, columns * size - grid[1], 0, rows * size - grid[0]
+    cells, mask = F.pad(tokens.reshape(*grid, dims), margins), None
+    if shift:
+        cells = cells.roll((-shift, -shift), (0, 1))
+        # The last windows hold cells from both edges, which must not see each other.
+        y, x = ((torch.arange(n * size) >= n * size - shift).long() for n in (rows, columns))
+        zones = windows((2 * y[:, None] + x)[..., None])
+        mask = (zones != zones.mT) * -100.0
+    tiles = layer.w_msa(windows(cells), mask=mask).reshape(rows, columns, size, size, dims)
+    cells = tiles.transpose(1, 2).reshape(rows * size, columns * size, dims)
+    if shift:
+        cells = cells.roll((shift, shift), (0, 1))
+    for axis, side in enumerate(grid):
+        cells = cells.index_select(axis, torch.arange(side))
+    return cells.flatten(0, 1)[None]
+
+
+@contextmanager
+def traceable() -> Iterator[None]:
+    """Puts these forms in place for one forward pass."""
+    with (
+        _Operations(),
+        patch.object(MSDeformAttnPixelDecoder, "forward", _decode_pixels),
+        patch.object(AdaptivePadding, "forward", _pad_to_stride),
+        patch.object(ShiftWindowMSA, "forward", _attend_in_windows),
+    ):
+        yield

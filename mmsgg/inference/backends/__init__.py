@@ -1,0 +1,1 @@
+"""Each backend runs a network on prepared pixels, and returns plain arrays."""

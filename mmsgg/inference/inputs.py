@@ -1,0 +1,145 @@
+"""The pictures that users point at: files, folders, globs, arrays and PIL images."""
+
+import glob
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+from PIL import Image
+
+from mmsgg.errors import InputError
+from mmsgg.formats.pictures import picture_size, read_picture, to_pixels
+
+Input = str | os.PathLike | np.ndarray | Image.Image
+# The last row cannot be read. Listing it makes such a picture a named failure, not a silent gap.
+SUFFIXES = {
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"),
+    *(".heic", ".heif", ".avif", ".jxl"),
+}
+
+
+@dataclass(slots=True)
+class Source:
+    """One picture, not yet decoded. One that is in memory has its position as its id."""
+
+    image_id: str | int
+    content: str | np.ndarray | Image.Image
+
+    @property
+    def file_name(self) -> str | None:
+        return _text(self.content) if isinstance(self.content, str) else None
+
+    @property
+    def name(self) -> str:
+        """What a message calls it."""
+        return self.file_name or f"input {self.image_id}"
+
+    def read(self) -> np.ndarray:
+        """The upright uint8 [H, W, 3] RGB pixels."""
+        if isinstance(self.content, str):
+            return read_picture(self.content)
+        try:
+            image = self.content
+            return to_pixels(image if isinstance(image, Image.Image) else _from_array(image))
+        except (OSError, ValueError) as error:
+            raise InputError(f"{self.name}: {error}") from error
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    channels = array.shape[2:] in ((), (1,), (3,), (4,))
+    if array.dtype not in (np.uint8, np.uint16) or array.ndim < 2 or not channels or not array.size:
+        raise ValueError(
+            "an array must be uint8 or uint16, and [H, W], [H, W, 3] RGB or [H, W, 4] RGBA; "
+            f"this is {array.dtype} {list(array.shape)}"
+        )
+    pixels = array if array.dtype == np.uint8 else (array >> 8).astype(np.uint8)
+    return Image.fromarray(pixels[..., 0] if array.shape[2:] == (1,) else pixels)
+
+
+def _text(path: str) -> str:
+    """A path as valid Unicode, which a name in a legacy encoding is not."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def is_picture(path: str) -> bool:
+    """Whether a file is named as a picture, sound or not, or else reads as one."""
+    if Path(path).suffix.lower() in SUFFIXES:
+        return True
+    try:
+        return Path(path).is_file() and bool(picture_size(path))
+    except InputError:
+        return False
+
+
+def find_pictures(
+    inputs: Input | Iterable[Input], wanted: Callable[[str], bool] | None = None
+) -> list[Source]:
+    """The pictures in order; those of a folder or a glob are sorted by path.
+
+    An id is the path below the folder that was given, or a file's name. If that would give two
+    files one id, all ids are paths below the folder that holds every file.
+
+    Args:
+        wanted: decides on every file. Without it, a named file is always taken, and of the files
+            in a folder or a glob, the pictures.
+    """
+    is_batch = isinstance(inputs, np.ndarray) and inputs.ndim == 4
+    # A tensor is refused as a whole, and not row by row.
+    is_one = (isinstance(inputs, Input) and not is_batch) or hasattr(inputs, "dim")
+    sources = []
+    for position, item in enumerate([inputs] if is_one else cast(Iterable, inputs)):
+        if isinstance(item, np.ndarray | Image.Image):
+            sources.append(Source(position, item))
+        elif isinstance(item, str | os.PathLike):
+            sources += _expand(os.fspath(item), wanted)
+        else:
+            raise InputError(
+                f"input {position} is a {type(item).__name__}; "
+                "give a path, a NumPy array or a PIL image"
+            )
+    _separate_ids([source for source in sources if isinstance(source.content, str)])
+    return sources
+
+
+def _expand(given: str, wanted: Callable[[str], bool] | None) -> list[Source]:
+    path = Path(given).expanduser()
+    if given and path.is_dir():
+        root, matches = path, [str(path)]
+    elif given and path.exists():
+        return [Source(_text(path.name), str(path))] if not wanted or wanted(str(path)) else []
+    elif matches := glob.glob(str(path) if given else "", recursive=True):  # noqa: PTH207
+        root = Path(*takewhile(lambda part: not glob.has_magic(part), path.parts))
+    else:
+        raise InputError(f"{given}: there is no such file or folder")
+    seen: set[Path] = set()
+    files = sorted({file for match in matches for file in _files(match, seen)})
+    return [_below(root, file) for file in files if (wanted or is_picture)(file)]
+
+
+def _files(path: str, seen: set[Path]) -> Iterator[str]:
+    """The file itself, or those below a folder, hidden ones aside. Links are followed once."""
+    if not Path(path).is_dir():
+        yield path
+    elif (real := Path(path).resolve()) not in seen:
+        seen.add(real)
+        # Links go last, so that a folder is listed under its own name.
+        for entry in sorted(os.scandir(path), key=lambda entry: (entry.is_symlink(), entry.name)):
+            if not entry.name.startswith("."):
+                yield from _files(entry.path, seen) if entry.is_dir() else [entry.path]
+
+
+def _below(root: str | Path, file: str) -> Source:
+    return Source(_text(os.path.relpath(file, root).replace(os.sep, "/")), file)
+
+
+def _separate_ids(files: list[Source]) -> None:
+    places = [os.path.abspath(str(file.content)) for file in files]  # noqa: PTH100
+    ids = [file.image_id for file in files]
+    if len(set(zip(ids, places, strict=True))) > min(len(set(ids)), len(set(places))):
+        root = os.path.commonpath([Path(place).parent for place in places])
+        for file, place in zip(files, places, strict=True):
+            file.image_id = _below(root, place).image_id

@@ -1,0 +1,1 @@
+"""Faster forms of mmdet's layers, and mixed precision."""

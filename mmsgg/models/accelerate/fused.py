@@ -1,0 +1,181 @@
+"""Faster forms of stock layers, with the same weights, outputs and gradients.
+
+`fuse` changes the class of single instances. State dicts so keep mmdet's names and shapes, and
+stock models in the same process are untouched.
+"""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from mmcv.cnn import Linear
+from mmcv.cnn.bricks.transformer import FFN, MultiheadAttention
+from mmcv.ops import MultiScaleDeformableAttention
+from mmdet.models.backbones.resnet import BasicBlock, Bottleneck, ResNet
+from mmdet.models.layers.transformer import ConditionalAttention
+from torch import Tensor, nn
+
+from mmsgg.models.accelerate.deformable import FusedDeformableAttention
+from mmsgg.models.accelerate.onednn import convolve, is_traced, linear
+from mmsgg.models.layers.attention import attend
+
+FFN_BLOCK = 2048  # Tokens.
+
+
+class FusedLinear(nn.Linear):
+    """A linear layer on the faster of the CPU's kernels."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return linear(inputs, self.weight, self.bias)
+
+
+class FoldedConv(nn.Conv2d):
+    """Applies any batch norm after it, while that uses its running statistics, by scaling its own
+    weights: far fewer values than the feature map has. Nothing is kept between passes, so new
+    weights take effect however they are written."""
+
+    norms: tuple[nn.BatchNorm2d, ...] = ()  # In a tuple, so that it does not become a child.
+
+    @property
+    def folds(self) -> bool:
+        return bool(self.norms) and not self.norms[0].training
+
+    def forward(self, inputs: Tensor, shortcut: Tensor | None = None, relu: bool = False) -> Tensor:
+        weight: Tensor = self.weight
+        bias: Tensor | None = self.bias
+        if self.folds:
+            (norm,) = self.norms
+            assert norm.running_var is not None and norm.running_mean is not None
+            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            shift = -norm.running_mean if bias is None else bias - norm.running_mean
+            weight, bias = weight * scale[:, None, None, None], norm.bias + shift * scale
+        return convolve(self, inputs, weight, bias, shortcut, relu)
+
+
+class FoldedNorm(nn.BatchNorm2d):
+    """The batch norm that a `FoldedConv` applies."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return super().forward(inputs) if self.training else inputs
+
+
+class FusedBottleneck(Bottleneck):
+    """Leaves its shortcut and its ReLUs to the convolutions, which saves four passes over maps."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        convs = self.conv1, self.conv2, self.conv3
+        if self.with_cp or self.with_plugins or not all(getattr(c, "folds", 0) for c in convs):
+            return super().forward(x)
+        shortcut = x if self.downsample is None else self.downsample(x)
+        return self.conv3(self.conv2(self.conv1(x, relu=True), relu=True), shortcut, relu=True)
+
+
+class UnweightedAttention(nn.MultiheadAttention):
+    """mmcv discards the attention weights, and asking for them rules out the fused kernel."""
+
+    def forward(  # type: ignore[override]
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attn_mask: Tensor | None = None,
+        key_padding_mask: Tensor | None = None,
+    ) -> tuple[Tensor, None]:
+        """[Q, B, D] from queries [Q, B, D], and keys and values [K, B, D]."""
+        parts = self.in_proj_weight.chunk(3), self.in_proj_bias.chunk(3)
+        query, key, value = (
+            linear(*each).unflatten(-1, (self.num_heads, -1)).permute(1, 2, 0, 3)
+            for each in zip((query, key, value), *parts, strict=True)
+        )
+        hidden = _hidden(attn_mask, key_padding_mask, self.num_heads)
+        attended = attend(query, key, value, hidden, self.dropout * self.training)
+        joined = attended.permute(2, 0, 1, 3).flatten(2).contiguous()
+        return linear(joined, self.out_proj.weight, self.out_proj.bias), None
+
+
+class FusedConditionalAttention(ConditionalAttention):
+    """DAB-DETR's attention through the fused kernel."""
+
+    def forward_attn(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        attn_mask: Tensor | None = None,
+        key_padding_mask: Tensor | None = None,
+    ) -> tuple[Tensor, None]:
+        """[B, Q, D] from queries [B, Q, D'], keys [B, K, D'] and values [B, K, D]."""
+        query, key, value = (
+            each.unflatten(-1, (self.num_heads, -1)).transpose(1, 2) for each in (query, key, value)
+        )
+        hidden = _hidden(attn_mask, key_padding_mask, self.num_heads)
+        attended = attend(query, key, value, hidden, self.attn_drop.p * self.training)
+        return self.out_proj(attended.transpose(1, 2).flatten(2)), None
+
+
+def _hidden(mask: Tensor | None, padding: Tensor | None, heads: int) -> Tensor | None:
+    """As `attend` takes them: a `mask` [Q, K] or [B * heads, Q, K] and `padding` [B, K], which
+    are true where hidden."""
+    if mask is not None and mask.dim() == 3:
+        mask = mask.unflatten(0, (-1, heads))
+    if padding is None:
+        return mask
+    return padding[:, None, None] if mask is None else mask | padding[:, None, None]
+
+
+class BlockedFFN(FFN):
+    """Takes many tokens in blocks on a CPU, where each large hidden layer would be fresh memory
+    from the system, which costs as much to touch as to compute."""
+
+    def forward(self, x: Tensor, identity: Tensor | None = None) -> Tensor:
+        if is_traced() or not x.is_cpu or identity is not None or x.shape[-2] <= FFN_BLOCK:
+            return super().forward(x, identity)
+        return torch.cat([FFN.forward(self, block) for block in x.split(FFN_BLOCK, -2)], -2)
+
+
+_FASTER: dict[type, type] = {
+    nn.Linear: FusedLinear,
+    Linear: FusedLinear,
+    nn.Conv2d: FoldedConv,
+    Bottleneck: FusedBottleneck,
+    ConditionalAttention: FusedConditionalAttention,
+    MultiScaleDeformableAttention: FusedDeformableAttention,
+}
+
+
+def fuse(model: Any) -> Any:
+    """Swaps the faster forms into `model`, and returns it."""
+    for module in model.modules():
+        for conv, norm in _conv_norm_pairs(module):
+            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and _foldable(norm):
+                conv.__class__, norm.__class__ = FoldedConv, FoldedNorm
+                conv.norms = (norm,)  # type: ignore[assignment]
+                conv.to(memory_format=torch.channels_last)
+        if type(module) in _FASTER:
+            module.__class__ = _FASTER[type(module)]
+        elif type(module) is FFN and type(module.dropout_layer) is nn.Identity:
+            module.__class__ = BlockedFFN
+        elif isinstance(module, MultiheadAttention) and _is_plain(module.attn):
+            module.attn.__class__ = UnweightedAttention
+    return model
+
+
+def _is_plain(attention: nn.MultiheadAttention) -> bool:
+    """Whether it has none of the options that `UnweightedAttention` leaves out."""
+    packed = attention.in_proj_weight is not None and attention.in_proj_bias is not None
+    return packed and attention.bias_k is None and not attention.add_zero_attn
+
+
+def _conv_norm_pairs(module: Any) -> list[tuple[nn.Module, nn.Module]]:
+    """The children of `module` that are known to run one straight after the other."""
+    if type(module) is nn.Sequential:
+        return list(pairwise(module))
+    if type(module) in (ResNet, BasicBlock, Bottleneck):
+        numbers = [n for n in (1, 2, 3) if hasattr(module, f"conv{n}")]
+        return [(getattr(module, f"conv{n}"), getattr(module, f"norm{n}")) for n in numbers]
+    return []
+
+
+def _foldable(norm: nn.BatchNorm2d) -> bool:
+    # A norm that learns may be replaced by SyncBN, which would then be applied twice.
+    return norm.affine and norm.track_running_stats and not norm.weight.requires_grad

@@ -1,0 +1,1 @@
+"""The built-in model's recipe: OWL-ViT, a refiner and the layout head."""

@@ -1,0 +1,132 @@
+import json
+import sys
+
+import numpy as np
+import onnx
+import pytest
+import torch
+
+from mmsgg import SceneGraphInferencer, masks
+from mmsgg.cli import main
+from mmsgg.config.loading import load_config
+from mmsgg.errors import InputError
+from mmsgg.export import writing as exporting
+from tests.helpers.model_files import CLASSES, assert_same_graph, model_file, picture
+from tests.helpers.owl import owl_config
+from tests.helpers.tiny import tiny_model
+
+PICTURES = [picture(*size, seed=i) for i, size in enumerate([(80, 60), (50, 170), (2000, 9)])]
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    model, out = model_file(folder / "m.safetensors"), folder / "m.onnx"
+    assert main(["export", str(model), "--out", str(out)]) == 0
+    return model, out
+
+
+def test_an_exported_model_gives_the_same_graphs_at_any_size(files):
+    original, exported = (SceneGraphInferencer(path, "cpu") for path in files)
+    for options in {}, {"top_k": 20, "features": True}:
+        for a, b in zip(original(PICTURES, **options), exported(PICTURES, **options), strict=True):
+            assert_same_graph(a, b)
+    np.testing.assert_allclose(a.edge_features, b.edge_features, atol=1e-4)
+    with pytest.raises(InputError, match="given boxes need the model file"):
+        exported(PICTURES[0], boxes=[[[0, 0, 20, 9], [25, 2, 49, 8]]])
+
+
+def test_the_file_is_standard_and_holds_its_vocabulary_but_no_paths(files):
+    onnx.checker.check_model(proto := onnx.load(files[1]))
+    header = {entry.key: entry.value for entry in proto.metadata_props}
+    assert json.loads(header["vocabulary"])["entities"] == list(CLASSES)
+    assert b"site-packages" not in files[1].read_bytes()
+    assert sorted(path.name for path in files[1].parent.iterdir()) == ["m.onnx", "m.safetensors"]
+
+
+def with_config(proto):
+    (entry,) = (entry for entry in proto.metadata_props if entry.key == "config")
+    entry.value = entry.value.replace('"GraphDecoder"', '"collections.OrderedDict"')
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (with_config, "not a registered component"),
+        (lambda proto: proto.ClearField("metadata_props"), "not saved by mmsgg"),
+        (lambda p: p.graph.initializer[0].external_data.add(key="location"), "another file"),
+        (lambda proto: setattr(proto.graph.node[0], "domain", "com.example"), "not standard"),
+        (lambda proto: proto.graph.node.pop(0), "cannot load it"),
+        (lambda proto: proto.graph.output.pop(), "does not run as its header says"),
+    ],
+)
+def test_a_changed_file_is_refused(files, tmp_path, change, message):
+    change(proto := onnx.load(files[1]))
+    (path := tmp_path / "changed.onnx").write_bytes(proto.SerializeToString())
+    with pytest.raises(InputError, match=f"changed.onnx.*{message}"):
+        SceneGraphInferencer(path)(PICTURES[0])
+
+
+def test_a_cut_off_file_is_named(files, tmp_path):
+    (path := tmp_path / "cut.onnx").write_bytes(files[1].read_bytes()[:5000])
+    with pytest.raises(InputError, match=r"cut\.onnx: it is damaged"):
+        SceneGraphInferencer(path)
+
+
+def test_a_file_that_disagrees_is_not_written(files, tmp_path, monkeypatch):
+    def stale(model, stored):
+        with torch.no_grad():
+            model.relation_head.classifier.layers[-1].bias += 0.1
+        return onnx.load(files[1])
+
+    monkeypatch.setattr(exporting, "_traced", stale)
+    (out := tmp_path / "m.onnx").write_bytes(b"an earlier export")
+    with pytest.raises(InputError, match="predicate_logits differ"):
+        exporting.export(files[0], out)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"an earlier export"]
+
+
+def test_mistakes_get_one_message(files, tmp_path, monkeypatch, capsys):
+    assert main(["export", str(files[0]), "--out", str(files[0])]) == 1
+    assert "ends in .onnx" in capsys.readouterr().err
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert main(["export", str(files[0]), "--out", str(tmp_path / "m.onnx")]) == 1
+    assert capsys.readouterr().err.endswith("pip install onnx onnxruntime onnxscript\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["DETR", "dsgg_tiny_shapes-panoptic", "sgtr_tiny_shapes", "sgtr-plus_tiny_shapes"]
+)
+def test_every_family_exports(name, tmp_path):
+    config = {"model": tiny_model(name)} if name == "DETR" else {"name": name}
+    paths = model_file(tmp_path / "m.safetensors", **config), tmp_path / "m.onnx"
+    exporting.export(*paths)
+    graphs = [SceneGraphInferencer(path, "cpu")(PICTURES, top_k=10) for path in paths]
+    for a, b in zip(*graphs, strict=True):
+        # Untrained queries are so alike that their order is not stable; the scores are.
+        np.testing.assert_allclose(*([r.score for r in g.relations] for g in (a, b)), rtol=1e-3)
+    if "panoptic" in name:
+        first, second = (masks.decode(each[0].entities[0].mask, 60, 80) for each in graphs)
+        assert first.any() and (first == second).mean() > 0.999
+
+
+@pytest.mark.slow
+def test_the_layout_head_on_owl_vit_exports(tmp_path):
+    cfg = owl_config()
+    paths = model_file(tmp_path / "m.safetensors", cfg=cfg), tmp_path / "m.onnx"
+    exporting.export(*paths)
+    graphs = [SceneGraphInferencer(path, "cpu")(PICTURES, top_k=10) for path in paths]
+    for a, b in zip(*graphs, strict=True):
+        assert_same_graph(a, b, 1e-3)
+
+
+@pytest.mark.slow
+def test_swin_and_three_deformable_levels_export(tmp_path):
+    model = load_config("dsgg_swin-b_psg").model
+    model.detector.backbone.update(embed_dims=16, depths=[2, 1, 1, 1], num_heads=[1, 2, 4, 8])
+    head = model.detector.panoptic_head
+    head.update(in_channels=[16, 32, 64, 128], num_queries=20)
+    head.pixel_decoder.encoder.num_layers, head.transformer_decoder.num_layers = 1, 3
+    path = model_file(tmp_path / "m.safetensors", model=model)
+    assert max(exporting.export(path, tmp_path / "m.onnx").values()) < 1e-3

@@ -1,0 +1,101 @@
+"""The built-in model. The slow tests download its frozen part."""
+
+import json
+import subprocess
+import sys
+from itertools import combinations
+
+import numpy as np
+import pytest
+import torch
+from safetensors import safe_open
+from torchvision.ops import box_iou
+
+from mmsgg import SceneGraphInferencer
+from mmsgg.cli import main
+from mmsgg.errors import InputError
+from mmsgg.formats import read
+from mmsgg.modelfile import builtin
+from mmsgg.modelfile.loading import read_model
+from tests.helpers.model_files import lines, saved
+
+
+def test_the_package_holds_only_the_trained_part():
+    assert builtin.FILE.stat().st_size < 40e6
+    with safe_open(builtin.FILE, "pt") as file:
+        frozen = [name for name in file.offset_keys() if name.startswith("detector.encoder.")]
+    assert frozen == ["detector.encoder.names"]
+
+
+def test_the_model_card_lists_the_vocabulary():
+    with safe_open(builtin.FILE, "pt") as file:
+        vocabulary = json.loads(file.metadata()["vocabulary"])
+    card = " ".join((builtin.FILE.parents[2] / "docs/built-in-model.md").read_text().split())
+    for names in vocabulary["entities"], vocabulary["predicates"]:
+        assert ", ".join(sorted(names)) in card
+
+
+def test_a_damaged_download_is_named(tmp_path, monkeypatch):
+    (tmp_path / "model.safetensors").write_bytes(b"cut short")
+    monkeypatch.setattr(builtin, "REPO", str(tmp_path))
+    with pytest.raises(InputError, match=r"model\.safetensors fails its checksum\. Delete it"):
+        SceneGraphInferencer()
+
+
+def test_a_copy_of_the_file_names_no_hub_model(tmp_path):
+    (copy := tmp_path / "copy.safetensors").write_bytes(builtin.FILE.read_bytes())
+    assert "detector.encoder.class_embedding" not in read_model(copy).weights
+
+
+@pytest.mark.slow
+def test_offline_and_before_any_download_there_is_one_message(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    command = [sys.executable, "-m", "mmsgg", "predict", saved(tmp_path / "a.png")]
+    done = subprocess.run([*command, "--out", tmp_path], capture_output=True, text=True)
+    assert done.returncode == 1 and len(done.stderr.splitlines()) == 1
+    assert "Without a network, run it on another machine" in done.stderr
+
+
+@pytest.fixture(scope="module")
+def infer():
+    return SceneGraphInferencer(device="cpu")
+
+
+@pytest.mark.slow
+def test_a_blank_picture_has_an_empty_graph(infer):
+    (graph,) = infer(np.full((300, 400, 3), 128, np.uint8))
+    assert graph.entities == graph.relations == []
+
+
+@pytest.mark.slow
+def test_given_labels_get_the_predicates_that_their_layout_implies(infer):
+    boxes = [[210, 40, 330, 300], [120, 150, 500, 460], [240, 40, 300, 75]]
+    blank = np.full((480, 640, 3), 128, np.uint8)
+    (graph,) = infer(blank, boxes=[boxes], labels=[["person", "horse", "hat"]])
+    found = {(r.subject, r.object): r.predicate for r in graph.relations}
+    assert found[0, 2] == "wear" and found[0, 1] in ("on", "ride")
+
+
+@pytest.mark.slow
+def test_photographs_get_short_graphs_with_no_duplicates(infer, real_data):
+    for graph in infer(sorted((real_data / "gqa/images").iterdir())[:5]):
+        pairs = {(r.subject, r.object) for r in graph.relations if r.subject != r.object}
+        assert 0 < len(pairs) == len(graph.relations) <= 12
+        overlaps = box_iou(*[torch.tensor([entity.bbox for entity in graph.entities])] * 2)
+        for (i, a), (j, b) in combinations(enumerate(graph.entities), 2):
+            assert overlaps[i, j] <= (0.51 if a.label == b.label else 0.71)
+
+
+@pytest.mark.slow
+def test_it_finds_relations_in_held_out_photographs(real_data, tmp_path, capsys):
+    data, out = real_data / "vrd-mini", tmp_path / "out"
+    assert (
+        main(["predict", str(data / "sg_test_images"), "--top-k", "1000", "--out", str(out)]) == 0
+    )
+    assert len(lines(out)) == len(read(data, "test"))
+    capsys.readouterr()
+    assert (
+        main(["evaluate", str(data), str(out / "graphs.jsonl"), "--split", "test", "--json"]) == 0
+    )
+    assert json.loads(capsys.readouterr().out)["R@100"] >= 22
