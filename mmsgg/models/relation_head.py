@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from mmdet.structures import SampleList
+from mmdet.structures import DetDataSample, SampleList
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
@@ -24,6 +24,10 @@ class RelationHead(BaseModule):
     tasks: tuple[str, ...] = ("sgdet",)
     #: Whether `prepare` learns from the dataset's `extra_labels`.
     reads_extra_labels = False
+    #: Whether `forward` takes `attention=True`, and `attention_maps` is written.
+    gives_attention = False
+    #: Whether it scores the predicates of any `vocabulary` that a sample carries.
+    open_vocabulary = False
 
     def __init__(self, embed_dims: int, num_classes: int, num_predicates: int) -> None:
         super().__init__()
@@ -57,6 +61,10 @@ class RelationHead(BaseModule):
     def entities(self, queries: Queries, output: Any) -> Queries:
         """The entities that the candidates' pairs index."""
         return queries
+
+    def attention_maps(self, output: Any, index: int, sample: DetDataSample) -> dict[str, Tensor]:
+        """Where each part of a triplet looks in image `index`: a map [h, w] for each node."""
+        raise NotImplementedError
 
     @abstractmethod
     def candidates(self, output: Any) -> list[Candidates]:

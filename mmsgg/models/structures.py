@@ -62,8 +62,10 @@ class Candidates:
         pairs: [K, 2] subject and object, as query indices.
         logits: [K, P], each read through a sigmoid.
         weights: [K], the head's belief in the pair, which multiplies its predicates' scores.
+        nodes: [K] the row of the head's attention maps that belongs to each pair, if it has any.
     """
 
     pairs: Tensor
     logits: Tensor
     weights: Tensor
+    nodes: Tensor | None = None
