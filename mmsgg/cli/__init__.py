@@ -19,9 +19,10 @@ COMMANDS = {
     "demo": "train a tiny model on generated scenes, score it and draw some graphs",
     "train": "train a config",
     "test": "score a trained model",
-    "predict": "turn pictures into scene graphs",
+    "predict": "turn images into scene graphs",
     "evaluate": "score any model's predictions",
     "data": "check, count, draw or convert a data set",
+    "convert": "turn a checkpoint that its authors released into a model file",
     "export": "write a model as ONNX, checked against PyTorch",
 }
 

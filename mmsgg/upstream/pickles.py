@@ -1,8 +1,10 @@
 """The one place where a PyTorch checkpoint is read.
 
 MMEngine pickles its log buffers and configs into checkpoints, so `weights_only=True` refuses them.
+Other training scripts add their parsed arguments.
 """
 
+import argparse
 import pickle
 import re
 from pathlib import Path
@@ -22,6 +24,7 @@ LOG_NAMES = (
         f"mmengine.logging.history_buffer.HistoryBuffer.{n}"
         for n in ("min", "max", "mean", "current")
     ),
+    *(f"pathlib.{kind}Path" for kind in ("Posix", "Windows")),
     "numpy.dtype",
     "numpy.ndarray",
     *(f"numpy.{c}.multiarray.{n}" for c in ("core", "_core") for n in ("_reconstruct", "scalar")),
@@ -42,11 +45,12 @@ def load_pickle(path: Path, with_logs: bool = False) -> dict:
     """Reads a checkpoint with `weights_only=True`, and never falls back to an unsafe load.
 
     Args:
-        with_logs: accept MMEngine's logging objects, as stand-ins that do nothing.
+        with_logs: accept MMEngine's logging objects, as stand-ins that do nothing, and an
+            `argparse.Namespace`, which only holds values.
     """
-    stand_ins: list[Any] = [(_Inert, name) for name in LOG_NAMES if with_logs]
+    stand_ins: list[Any] = [argparse.Namespace, *((_Inert, name) for name in LOG_NAMES)]
     try:
-        with torch.serialization.safe_globals(stand_ins):
+        with torch.serialization.safe_globals(stand_ins if with_logs else []):
             content = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         call = re.search(r"GLOBAL (\S+)", str(error))
