@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 from mmdet.models.layers import MLP
-from mmdet.structures import SampleList
+from mmdet.structures import DetDataSample, SampleList
 from torch import Tensor, nn
 
 from mmsgg.errors import InputError
 from mmsgg.models.assigners import UNMATCHED
+from mmsgg.models.layers.attention_maps import on_image
 from mmsgg.models.losses import shared_count
 from mmsgg.models.relation_head import RelationHead
 from mmsgg.models.sgtr.assigner import Proposals
@@ -50,6 +51,8 @@ class SGTRHead(RelationHead):
         auxiliary_weight: of the losses of all decoder layers but the last.
         top_k: triplets for each node, in prediction.
     """
+
+    gives_attention = True
 
     def __init__(
         self,
@@ -198,4 +201,14 @@ class SGTRHead(RelationHead):
         logits = self.loss_predicate.log_odds(nodes.logits[0])
         logits = logits[:, :, None].expand(-1, -1, picks.shape[-1], -1).flatten(1, 2)
         pairs, weights = picks.flatten(2).mT, torch.ones_like(logits[..., 0])
-        return [Candidates(*each) for each in zip(pairs, logits, weights, strict=True)]
+        rows = torch.arange(pairs.shape[1], device=pairs.device) // picks.shape[-1]
+        return [Candidates(p, z, w, rows) for p, z, w in zip(pairs, logits, weights, strict=True)]
+
+    def attention_maps(
+        self, output: SGTROutput, index: int, sample: DetDataSample
+    ) -> dict[str, Tensor]:
+        boxes = output.entities.boxes[index]
+        return {
+            part: on_image(layers[-1, index].float(), boxes, sample)
+            for part, layers in output.attention.items()
+        }
