@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from mmsgg.cli.output import say
 from mmsgg.errors import InputError, suggestion
+from mmsgg.graph.files import check_replaceable
 
 if TYPE_CHECKING:
     from mmsgg.evaluation.groups import Triplet
@@ -95,6 +96,7 @@ def run(args: argparse.Namespace) -> None:
 def _check_report(report: Path, predictions: Path) -> None:
     if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
         raise InputError(f"{report}: --report takes a file whose name ends in .html")
+    check_replaceable(report)
     if predictions.exists() and not predictions.is_file():
         raise InputError(f"{predictions}: --report reads the predictions twice, so needs a file")
 

@@ -6,7 +6,7 @@ import sys
 def say(text: str) -> None:
     """Prints the text, with escapes for the letters that standard output's encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def print_result(result: dict) -> None:

@@ -1,23 +1,43 @@
-"""Scene graphs as text, CSV, Graphviz DOT and NetworkX graphs."""
+"""Scene graphs as text, CSV, Graphviz DOT, GraphML and NetworkX graphs."""
 
 import csv
 import io
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
+
+from mmsgg.graph.files import mark, naming
+from mmsgg.graph.predictions import prediction_line
 from mmsgg.graph.records import SceneGraph
 
 if TYPE_CHECKING:
     import networkx
 
-_ENTITY_COLUMNS = ("index", "score", "x1", "y1", "x2", "y2")
+JSONL, CSV, DOT, GRAPHML = "graphs.jsonl", "graphs.csv", "graphs.dot", "graphs.graphml"
+# The pair that Neo4j's and other graph databases' bulk importers read.
+DATABASE = "nodes.csv", "edges.csv"
+
+_CORNERS = ("x1", "y1", "x2", "y2")
+_ENTITY_COLUMNS = ("index", "score", *_CORNERS)
 CSV_COLUMNS = (
     *("image_id", "subject", "predicate", "object", "score"),
     *(f"{role}_{column}" for role in ("subject", "object") for column in _ENTITY_COLUMNS),
 )
 # Graphviz expands backslash sequences and HTML entities even in a quoted label.
 _DOT_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+# The attributes in GraphML and in the CSV pair, whose names for these types are the same.
+_NODE_TYPES = {
+    **dict.fromkeys(("image_id", "name", "label"), "string"),
+    **dict.fromkeys(("score", *_CORNERS), "double"),
+}
+_EDGE_TYPES = {"image_id": "string", "predicate": "string", "score": "double"}
+_NOT_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 def one_line(text: str) -> str:
@@ -71,18 +91,15 @@ def to_csv(graphs: SceneGraph | Iterable[SceneGraph], *, header: bool = True) ->
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe.
     """
-    table = io.StringIO()
-    writer = csv.writer(table)
-    if header:
-        writer.writerow(CSV_COLUMNS)
+    rows: list[Sequence] = [CSV_COLUMNS] if header else []
     for graph in [graphs] if isinstance(graphs, SceneGraph) else graphs:
         image = _cell(_title(graph))
         labels = [_cell(entity.label) for entity in graph.entities]
         details = [(i, entity.score, *entity.bbox) for i, entity in enumerate(graph.entities)]
         for r in graph.relations:
             triplet = (labels[r.subject], _cell(r.predicate), labels[r.object])
-            writer.writerow((image, *triplet, r.score, *details[r.subject], *details[r.object]))
-    return table.getvalue()
+            rows.append((image, *triplet, r.score, *details[r.subject], *details[r.object]))
+    return _csv(rows)
 
 
 def to_dot(graph: SceneGraph) -> str:
@@ -100,17 +117,139 @@ def to_dot(graph: SceneGraph) -> str:
 def to_networkx(graph: SceneGraph) -> "networkx.MultiDiGraph":
     """A multigraph whose nodes are positions in `entities` and edge keys those in `relations`.
 
-    Nodes have `name`, `label`, `bbox`, `score`, `mask` and `crowd`, and edges `predicate` and
-    `score`. What the record lacks is left out.
+    Nodes have `name`, `label`, `x1`, `y1`, `x2`, `y2`, `score`, `crowd` and `mask` (as JSON), and
+    edges `predicate` and `score`. What the record lacks is left out. All are plain values, which
+    NetworkX can write as GraphML or GEXF.
     """
     import networkx
 
     result = networkx.MultiDiGraph(**_present(graph, "image_id", "file_name", "width", "height"))
-    for i, (entity, name) in enumerate(zip(graph.entities, entity_names(graph), strict=True)):
-        result.add_node(i, name=name, **_present(entity, "label", "bbox", "score", "mask", "crowd"))
+    for i, (entity, node) in enumerate(zip(graph.entities, _nodes(graph), strict=True)):
+        result.add_node(i, **node, crowd=entity.crowd)
+        if entity.mask is not None:
+            result.nodes[i]["mask"] = msgspec.json.encode(entity.mask).decode()
     for i, r in enumerate(graph.relations):
         result.add_edge(r.subject, r.object, key=i, **_present(r, "predicate", "score"))
     return result
+
+
+def _nodes(graph: SceneGraph) -> Iterator[dict[str, Any]]:
+    for entity, name in zip(graph.entities, entity_names(graph), strict=True):
+        corners = dict(zip(_CORNERS, map(float, entity.bbox), strict=True))
+        yield {"name": name, **_present(entity, "label", "score"), **corners}
+
+
+def _node_id(graph: SceneGraph, position: int) -> str:
+    """Unique among all images, and the same in every run."""
+    return f"{graph.key}#{position}"
+
+
+def _graphml_head() -> str:
+    keys = "".join(
+        f'<key id="{kind}_{name}" for="{kind}" attr.name="{name}" attr.type="{type_}"/>\n'
+        for kind, types in (("node", _NODE_TYPES), ("edge", _EDGE_TYPES))
+        for name, type_ in types.items()
+    )
+    return (
+        f'<?xml version="1.0" encoding="UTF-8"?>\n<!-- {mark(Path(GRAPHML))} -->\n'
+        f'<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n{keys}'
+        '<graph edgedefault="directed">\n'
+    )
+
+
+def _graphml(graph: SceneGraph) -> str:
+    """One image's part of a single GraphML graph, since most programs read only a file's first."""
+
+    def element(kind: str, ends: dict[str, int], values: dict[str, Any]) -> str:
+        ids = "".join(f' {end}="{_xml(_node_id(graph, i))}"' for end, i in ends.items())
+        items = {"image_id": graph.key, **values}.items()
+        data = "".join(f'<data key="{kind}_{name}">{_xml(value)}</data>' for name, value in items)
+        return f"<{kind}{ids}>{data}</{kind}>\n"
+
+    nodes = [element("node", {"id": i}, node) for i, node in enumerate(_nodes(graph))]
+    return "".join(nodes) + "".join(
+        element(
+            "edge", {"source": r.subject, "target": r.object}, _present(r, "predicate", "score")
+        )
+        for r in graph.relations
+    )
+
+
+def _database_head(own: str, types: dict[str, str]) -> str:
+    columns = (name if type_ == "string" else f"{name}:{type_}" for name, type_ in types.items())
+    return _csv([(*own.split(), *columns)])
+
+
+def _database_nodes(graph: SceneGraph) -> str:
+    return _csv(
+        (_node_id(graph, i), "Entity", *map((node | {"image_id": graph.key}).get, _NODE_TYPES))
+        for i, node in enumerate(_nodes(graph))
+    )
+
+
+def _database_edges(graph: SceneGraph) -> str:
+    ids = [_node_id(graph, i) for i in range(len(graph.entities))]
+    return _csv(
+        (ids[r.subject], ids[r.object], r.predicate, graph.key, r.predicate, r.score)
+        for r in graph.relations
+    )
+
+
+class Encoding(NamedTuple):
+    """A file of many graphs: the text of each, and the text before and after them."""
+
+    encode: Callable[[SceneGraph], str]
+    head: str = ""
+    tail: str = ""
+
+
+def encodings() -> dict[str, Encoding]:
+    """The files that `graph_writer` can write, by name."""
+    nodes, edges = DATABASE
+    return {
+        JSONL: Encoding(lambda graph: prediction_line(graph).decode()),
+        # Without the byte order mark, Excel does not read UTF-8.
+        CSV: Encoding(lambda graph: to_csv(graph, header=False), "\ufeff" + to_csv([])),
+        DOT: Encoding(to_dot),
+        GRAPHML: Encoding(_graphml, _graphml_head(), "</graph>\n</graphml>\n"),
+        nodes: Encoding(_database_nodes, _database_head("id:ID :LABEL", _NODE_TYPES)),
+        edges: Encoding(_database_edges, _database_head(":START_ID :END_ID :TYPE", _EDGE_TYPES)),
+    }
+
+
+@contextmanager
+def graph_writer(folder: Path, names: Iterable[str]) -> Iterator[Callable[[SceneGraph], None]]:
+    """Yields a function that appends a graph to each of the named `encodings` in `folder`.
+
+    The files appear with the first graph, and are well-formed however the block ends. Take
+    `folder` from `files.staging`.
+    """
+    chosen = {folder / name: encodings()[name] for name in names}
+    begun = set()
+
+    def append(path: Path, text: str) -> None:
+        with naming(path), path.open("ab") as file:
+            file.write(text.encode())
+
+    def write(graph: SceneGraph) -> None:
+        for path, encoding in chosen.items():
+            append(path, ("" if path in begun else encoding.head) + encoding.encode(graph))
+            begun.add(path)
+
+    try:
+        yield write
+    finally:
+        for path in begun:
+            append(path, chosen[path].tail)
+
+
+def _csv(rows: Iterable[Sequence]) -> str:
+    csv.writer(table := io.StringIO()).writerows(rows)
+    return table.getvalue()
+
+
+def _xml(value: object) -> str:
+    return escape(_NOT_XML.sub(" ", str(value)))
 
 
 def _title(graph: SceneGraph) -> str:

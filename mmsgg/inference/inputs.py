@@ -1,6 +1,10 @@
-"""The pictures that users point at: files, folders, globs, arrays and PIL images."""
+"""The images that users point at: files, folders, globs, bytes, arrays and PIL images."""
+
+# Unlike pathlib, os.path takes an unreadable path for a missing one, and is quick on many files.
+# ruff: noqa: PTH100, PTH112, PTH207
 
 import glob
+import io
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -14,7 +18,8 @@ from PIL import Image
 from mmsgg.errors import InputError
 from mmsgg.formats.pictures import picture_size, read_picture, to_pixels
 
-Input = str | os.PathLike | np.ndarray | Image.Image
+InMemory = bytes | bytearray | np.ndarray | Image.Image
+Input = str | os.PathLike | InMemory
 # The last row cannot be read. Listing it makes such a picture a named failure, not a silent gap.
 SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"),
@@ -27,7 +32,7 @@ class Source:
     """One picture, not yet decoded. One that is in memory has its position as its id."""
 
     image_id: str | int
-    content: str | np.ndarray | Image.Image
+    content: str | InMemory
 
     @property
     def file_name(self) -> str | None:
@@ -41,12 +46,26 @@ class Source:
     def read(self) -> np.ndarray:
         """The upright uint8 [H, W, 3] RGB pixels."""
         if isinstance(self.content, str):
+            if os.path.isdir(self.content):
+                raise InputError(f"{self.name}: the folder cannot be read")
             return read_picture(self.content)
+        if isinstance(image := self.content, bytes | bytearray):
+            return read_picture(cast(Path, _Named(image, self.name)))
         try:
-            image = self.content
             return to_pixels(image if isinstance(image, Image.Image) else _from_array(image))
         except (OSError, ValueError) as error:
             raise InputError(f"{self.name}: {error}") from error
+
+
+class _Named(io.BytesIO):
+    """An encoded image that messages call by a name."""
+
+    def __init__(self, content: bytes | bytearray, name: str) -> None:
+        super().__init__(content)
+        self._name = name
+
+    def __str__(self) -> str:
+        return self._name
 
 
 def _from_array(array: np.ndarray) -> Image.Image:
@@ -71,7 +90,7 @@ def is_picture(path: str) -> bool:
         return True
     try:
         return Path(path).is_file() and bool(picture_size(path))
-    except InputError:
+    except (InputError, OSError):
         return False
 
 
@@ -92,14 +111,14 @@ def find_pictures(
     is_one = (isinstance(inputs, Input) and not is_batch) or hasattr(inputs, "dim")
     sources = []
     for position, item in enumerate([inputs] if is_one else cast(Iterable, inputs)):
-        if isinstance(item, np.ndarray | Image.Image):
+        if isinstance(item, InMemory):
             sources.append(Source(position, item))
         elif isinstance(item, str | os.PathLike):
             sources += _expand(os.fspath(item), wanted)
         else:
             raise InputError(
                 f"input {position} is a {type(item).__name__}; "
-                "give a path, a NumPy array or a PIL image"
+                "give a path, an image file's bytes, a NumPy array or a PIL image"
             )
     _separate_ids([source for source in sources if isinstance(source.content, str)])
     return sources
@@ -111,25 +130,35 @@ def _expand(given: str, wanted: Callable[[str], bool] | None) -> list[Source]:
         root, matches = path, [str(path)]
     elif given and path.exists():
         return [Source(_text(path.name), str(path))] if not wanted or wanted(str(path)) else []
-    elif matches := glob.glob(str(path) if given else "", recursive=True):  # noqa: PTH207
+    elif matches := glob.glob(str(path) if given else "", recursive=True):
         root = Path(*takewhile(lambda part: not glob.has_magic(part), path.parts))
     else:
         raise InputError(f"{given}: there is no such file or folder")
     seen: set[Path] = set()
     files = sorted({file for match in matches for file in _files(match, seen)})
-    return [_below(root, file) for file in files if (wanted or is_picture)(file)]
+    keep = wanted or is_picture
+    return [_below(root, file) for file in files if keep(file) or os.path.isdir(file)]
 
 
 def _files(path: str, seen: set[Path]) -> Iterator[str]:
-    """The file itself, or those below a folder, hidden ones aside. Links are followed once."""
-    if not Path(path).is_dir():
+    """The file itself, or those below a folder, hidden ones aside. Links are followed once.
+
+    A folder that cannot be listed stands for its files, and fails by name when it is read.
+    """
+    if not os.path.isdir(path):
         yield path
     elif (real := Path(path).resolve()) not in seen:
         seen.add(real)
-        # Links go last, so that a folder is listed under its own name.
-        for entry in sorted(os.scandir(path), key=lambda entry: (entry.is_symlink(), entry.name)):
+        try:
+            # Links go last, so that a folder is listed under its own name.
+            entries = sorted(os.scandir(path), key=lambda entry: (entry.is_symlink(), entry.name))
+        except OSError:
+            yield path
+            return
+        for entry in entries:
             if not entry.name.startswith("."):
-                yield from _files(entry.path, seen) if entry.is_dir() else [entry.path]
+                may_be_folder = entry.is_symlink() or entry.is_dir()
+                yield from _files(entry.path, seen) if may_be_folder else [entry.path]
 
 
 def _below(root: str | Path, file: str) -> Source:
@@ -137,7 +166,7 @@ def _below(root: str | Path, file: str) -> Source:
 
 
 def _separate_ids(files: list[Source]) -> None:
-    places = [os.path.abspath(str(file.content)) for file in files]  # noqa: PTH100
+    places = [os.path.abspath(str(file.content)) for file in files]
     ids = [file.image_id for file in files]
     if len(set(zip(ids, places, strict=True))) > min(len(set(ids)), len(set(places))):
         root = os.path.commonpath([Path(place).parent for place in places])

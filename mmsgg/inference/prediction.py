@@ -56,10 +56,12 @@ class Prediction(SceneGraph, gc=True, dict=True):
     def to_dot(self) -> str:
         return exports.to_dot(self)
 
-    def to_networkx(self) -> "networkx.MultiDiGraph":
-        """As `exports.to_networkx`, with any `features` on the nodes and edges."""
+    def to_networkx(self, features: bool = False) -> "networkx.MultiDiGraph":
+        """As `exports.to_networkx`, with `features` arrays on the nodes and edges if asked."""
         graph = exports.to_networkx(self)
-        if self.node_features is not None and self.edge_features is not None:
+        if features:
+            if self.node_features is None or self.edge_features is None:
+                raise InputError("this graph has no features; predict it with features=True")
             for node, attributes in graph.nodes(data=True):
                 attributes["features"] = self.node_features[node]
             for *_, position, attributes in graph.edges(keys=True, data=True):

@@ -13,7 +13,7 @@ from mmsgg.evaluation.groups import training_counts
 from mmsgg.evaluation.matching import Scene
 from mmsgg.evaluation.offline import MatchedFile
 from mmsgg.graph import Annotations, SceneGraph
-from mmsgg.graph.files import replacing
+from mmsgg.graph.files import mark, writing
 from mmsgg.graph.predictions import read_predictions
 from mmsgg.report import gallery
 from mmsgg.report.chart import recall_chart
@@ -39,6 +39,7 @@ def write_report(
     predicates = _predicates(result, evaluator)
     page = pages.get_template("page.html").render(
         version=__version__,
+        mark=mark(path),
         names=(Path(matched.path).name, truths.path.name),
         result=result,
         results=[(each, _by_measure(each)) for each in (result, *further_results(result))],
@@ -48,7 +49,7 @@ def write_report(
         drawn_k=DRAWN_K,
         **_second_pass(evaluator, truths, matched),
     )
-    with replacing(path) as partial:
+    with writing(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
 
 

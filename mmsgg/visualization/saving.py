@@ -1,21 +1,28 @@
-"""Files named after image ids, which are users' text and may hold anything."""
+"""Saving drawings and charts, with the mark by which a later run may replace them."""
 
 import hashlib
 import re
-from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from PIL import Image, PngImagePlugin
 
-from mmsgg.graph.files import replacing
+from mmsgg.errors import InputError
+from mmsgg.graph.files import check_replaceable, free_path, mark, replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MAX_NAME_BYTES, MAX_DEPTH = 200, 12
 _UNSAFE = re.compile(r'^\.|^$|[\x00-\x1f\x7f\\:*?"<>|]')
-_MARK = "Software", "mmsgg"
+_CHART_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 
 
 def path_for(folder: Path, key: str, suffix: str) -> Path:
-    """A path below `folder` that no other key gets. `a/1.jpg` gives `a/1.jpg` plus `suffix`."""
+    """A path below `folder` that no other image id gets, whatever characters the id holds.
+
+    `a/1.jpg` gives `a/1.jpg` plus `suffix`.
+    """
     parts = [
         _UNSAFE.sub("_", part).encode(errors="replace")[:MAX_NAME_BYTES].decode(errors="ignore")
         for part in key.split("/")[-MAX_DEPTH:]
@@ -25,21 +32,27 @@ def path_for(folder: Path, key: str, suffix: str) -> Path:
     return folder.joinpath(*parts[:-1], parts[-1] + suffix)
 
 
-def is_drawing(path: str | Path) -> bool:
-    """Whether `save_drawing` wrote this file."""
-    try:
-        with PngImagePlugin.PngImageFile(path) as image:
-            return image.info.get(_MARK[0]) == _MARK[1]
-    except (OSError, SyntaxError, ValueError):
-        return False
-
-
 def save_drawing(drawing: Image.Image, folder: Path, key: str) -> Path:
     """Writes a PNG below `folder`. It may replace an earlier drawing, but no other file."""
-    paths = (path_for(folder, key, f".{n}.png" if n else ".png") for n in count())
-    path = next(path for path in paths if not path.exists() or is_drawing(path))
+    path = free_path(path_for(folder, key, ".png"))
     info = PngImagePlugin.PngInfo()
-    info.add_text(*_MARK)
+    info.add_text("Software", mark(path))
     with replacing(path) as partial:
         drawing.save(partial, pnginfo=info, compress_level=1)
     return path
+
+
+def check_chart_path(path: Path) -> None:
+    if path.suffix.lower() not in _CHART_SUFFIXES:
+        raise InputError(f"{path}: a chart's name must end in one of {', '.join(_CHART_SUFFIXES)}")
+    check_replaceable(path)
+
+
+def save_chart(figure: "Figure", path: Path) -> None:
+    """Writes the format that the suffix names. It replaces no file but an earlier chart."""
+    check_chart_path(path)
+    options: dict[str, Any] = {"metadata": {"Creator": mark(path)}}
+    if path.suffix.lower() in (".jpg", ".jpeg", ".webp"):
+        options = {"pil_kwargs": {"xmp": f"<creator>{mark(path)}</creator>".encode()}}
+    with replacing(path) as partial:
+        figure.savefig(partial, dpi=130, **options)

@@ -5,16 +5,14 @@ from math import ceil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mmsgg.errors import InputError
-from mmsgg.graph.files import replacing
 from mmsgg.visualization.fonts import drawable, font_for, text_width
+from mmsgg.visualization.saving import save_chart
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_BARS, BARS_PER_ROW = 480, 80
 NAME_SIZE = 8.5
-_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 
 
 def plot_predicate_tail(counts: Mapping[str, int], path: str | Path) -> None:
@@ -25,9 +23,6 @@ def plot_predicate_tail(counts: Mapping[str, int], path: str | Path) -> None:
     """
     from matplotlib.figure import Figure
 
-    path = Path(path)
-    if path.suffix.lower() not in _SUFFIXES:
-        raise InputError(f"{path}: a chart's name must end in one of {', '.join(_SUFFIXES)}")
     ranking = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
     bars = [(drawable(name), count) for name, count in ranking[:MAX_BARS]]
     rows = max(1, ceil(len(bars) / BARS_PER_ROW))
@@ -49,8 +44,7 @@ def plot_predicate_tail(counts: Mapping[str, int], path: str | Path) -> None:
     if len(counts) > MAX_BARS:
         title += f" (the rarest {len(counts) - MAX_BARS:,} not shown)"
     figure.suptitle(title, y=1 - 0.12 / height, fontsize=11)
-    with replacing(path) as partial:
-        figure.savefig(partial, dpi=130)
+    save_chart(figure, Path(path))
 
 
 def _draw_bars(axes: "Axes", bars: list[tuple[str, int]]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mmsgg.graph.files import replacing
+from mmsgg.visualization.saving import save_chart
 
 
 def plot_tradeoff(results: Mapping[float, Mapping[str, Any]], path: Path) -> None:
@@ -21,5 +21,4 @@ def plot_tradeoff(results: Mapping[float, Mapping[str, Any]], path: Path) -> Non
     axes.set_title("Logit adjustment, with its weight beside each point", fontsize=11)
     axes.grid(color="0.9")
     axes.legend()
-    with replacing(path) as partial:
-        figure.savefig(partial, dpi=130)
+    save_chart(figure, path)

@@ -1,5 +1,7 @@
 import csv
 import json
+import os
+import signal
 import struct
 import zlib
 
@@ -7,7 +9,7 @@ import numpy as np
 import pytest
 
 from mmsgg.cli import main
-from mmsgg.inference.inferencer import SceneGraphInferencer
+from mmsgg.cli.predict_files import Results
 from tests.helpers.model_files import CLASSES, lines, model_file, saved
 
 
@@ -58,20 +60,93 @@ def test_broken_and_huge_pictures_are_named_and_the_rest_is_written(predict, tmp
     assert [g["image_id"] for g in lines(tmp_path / "out")] == ["z.png"]
 
 
-def test_an_interrupted_run_keeps_what_it_finished(predict, tmp_path, monkeypatch):
-    for i in range(5):
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def before_each_graph(monkeypatch, action):
+    add = Results.add
+    monkeypatch.setattr(Results, "add", lambda self, graph: (action(graph), add(self, graph)))
+
+
+def test_an_interrupted_run_keeps_its_graphs_and_the_earlier_ones(
+    predict, tmp_path, monkeypatch, capsys
+):
+    for i in range(3):
         saved(tmp_path / f"in/{i}.png")
-    run = SceneGraphInferencer._run
+    assert predict("in/0.png", "--draw", "--csv") == 0
+    earlier, kept = contents(tmp_path / "out"), tmp_path / "out/unfinished-1"
 
-    def interrupted(self, jobs, *args):
-        if jobs[0].source.image_id == "4.png":
-            assert len(lines(tmp_path / "out")) == 4  # On disk already, should the process die.
-            raise KeyboardInterrupt
-        return run(self, jobs, *args)
+    def terminate(graph):
+        if graph.key == "2.png":
+            assert len(lines(kept)) == 2  # On disk already, should the process die.
+            signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(SceneGraphInferencer, "_run", interrupted)
-    assert predict("in", "--batch-size", 2) == 130
-    assert len(lines(tmp_path / "out")) == 4
+    before_each_graph(monkeypatch, terminate)
+    assert predict("in", "--draw", "--top-k", 1) == 130
+    assert "kept in out/unfinished-1/graphs.jsonl" in capsys.readouterr().err
+    assert len(lines(kept)) == 2 and earlier.items() < contents(tmp_path / "out").items()
+
+
+def test_a_second_run_at_the_same_time_is_refused(predict, tmp_path, monkeypatch, capsys):
+    saved(tmp_path / "a.png")
+    statuses = []
+    before_each_graph(monkeypatch, lambda _: statuses.append(predict("a.png")))
+    assert (predict("a.png"), statuses) == (0, [1])
+    assert "out: another run is writing there" in capsys.readouterr().err
+    assert list(contents(tmp_path / "out")) == ["graphs.jsonl"]
+
+
+def test_an_earlier_runs_side_files_go_and_a_users_files_stay(predict, tmp_path, capsys):
+    saved(tmp_path / "in/deep/a.png")
+    assert predict("in", "--draw", "--features", "--csv", "--dot", "--graphml", "--database") == 0
+    assert len(contents(tmp_path / "out")) == 8
+    (tmp_path / "out/graphs.csv").write_text("my,own")
+    assert predict("in", "--csv") == 1
+    assert "graphs.csv: it exists and mmsgg did not write it" in capsys.readouterr().err
+    assert predict("in") == 0
+    assert sorted(p.name for p in (tmp_path / "out").iterdir()) == ["graphs.csv", "graphs.jsonl"]
+    assert (tmp_path / "out/graphs.csv").read_text() == "my,own"
+
+
+def test_a_graph_is_not_replaced_by_a_failure(predict, tmp_path, capsys):
+    paths = [saved(tmp_path / f"in/{name}.png") for name in "ab"]
+    assert predict("in") == 0
+    paths[1].write_text("damaged")
+    assert predict("in") == 1
+    assert "has a graph of 'b.png', which failed" in capsys.readouterr().err
+    assert [len(lines(tmp_path / name)) for name in ("out", "out/unfinished-1")] == [2, 1]
+
+
+def test_without_out_it_prints_and_writes_nothing(model, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for i in range(4):
+        saved(tmp_path / f"{i}.png")
+    words = ["predict", ".", "--model", str(model), "--top-k", "30"]
+    assert main(words) == 0
+    assert capsys.readouterr().out.count("-->") == 120
+    assert main([*words, "--json"]) == 0
+    records = map(json.loads, capsys.readouterr().out.splitlines())
+    assert [len(record["relations"]) for record in records] == [30] * 4
+    assert len(list(tmp_path.iterdir())) == 4
+
+
+def test_an_unreadable_folder_is_named_and_the_rest_is_written(
+    predict, tmp_path, monkeypatch, capsys
+):
+    saved(tmp_path / "in/closed/a.png")
+    saved(tmp_path / "in/open/b.png")
+    scandir = os.scandir
+
+    def refusing(path):  # File modes would not stop a test that runs as root.
+        if str(path).endswith("closed"):
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    assert predict("in") == 1
+    assert "in/closed: the folder cannot be read" in capsys.readouterr().err
+    assert [g["image_id"] for g in lines(tmp_path / "out")] == ["open/b.png"]
 
 
 def test_a_run_that_gives_nothing_leaves_the_earlier_results(predict, tmp_path, capsys):

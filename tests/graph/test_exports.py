@@ -4,14 +4,16 @@ import shutil
 import subprocess
 from xml.etree import ElementTree
 
+import networkx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mmsgg.graph import Entity, Relation, SceneGraph
+from mmsgg.graph import Entity, Relation, Rle, SceneGraph, exports, files
 from mmsgg.graph.exports import entity_names, numbered, to_csv, to_dot, to_networkx, to_text
 
 BOX = (1, 2, 30, 40.5)
+CORNERS = {"x1": 1, "y1": 2, "x2": 30, "y2": 40.5}
 RIDERS = SceneGraph(
     image_id=7,
     entities=[Entity(label, BOX) for label in ("person", "horse", "person", "sky")],
@@ -90,5 +92,45 @@ def test_networkx_keeps_parallel_edges_loops_and_unrelated_entities():
         (0, 1, 1, "on"),
         (2, 2, 2, "wash"),
     ]
-    assert graph.nodes[2] == {"name": "person 2", "label": "person", "bbox": BOX, "crowd": False}
+    assert graph.nodes[2] == {"name": "person 2", "label": "person", "crowd": False, **CORNERS}
     assert (len(graph), graph.graph) == (4, {"image_id": 7})
+
+
+def test_networkx_can_write_it_as_graphml():
+    masked = Entity("sky", BOX, 0.5, Rle((1, 2), [1, 1]))
+    graph = to_networkx(SceneGraph(entities=[masked], relations=[Relation(0, 0, "on", 0.25)]))
+    back = networkx.parse_graphml("".join(networkx.generate_graphml(graph)), node_type=int)
+    assert back.nodes[0] == graph.nodes[0] and back.edges[0, 0]["score"] == 0.25
+    assert back.nodes[0]["mask"] == '{"size":[1,2],"counts":[1,1]}'
+
+
+def written(folder, *graphs):
+    with exports.graph_writer(folder, exports.encodings()) as write:
+        for graph in graphs:
+            write(graph)
+
+
+@pytest.mark.parametrize("text", ['<a b="&">', "=1;2,\u200d人"])
+def test_graphml_and_the_database_pair_hold_every_image_and_keep_text(text, tmp_path):
+    written(tmp_path, RIDERS, labelled(text))
+    graph = networkx.read_graphml(tmp_path / "graphs.graphml")
+    assert graph.nodes["7#2"] == {"image_id": "7", "name": "person 2", "label": "person", **CORNERS}
+    edges = [("7#0", "7#1", "ride"), ("7#0", "7#1", "on"), ("7#2", "7#2", "wash")]
+    edges.append((f"{text}#0", f"{text}#0", text))
+    assert list(graph.edges(data="predicate")) == edges
+    nodes, links = (rows((tmp_path / name).read_text("utf-8")) for name in exports.DATABASE)
+    assert [node["id:ID"] for node in nodes] == list(graph)
+    assert (nodes[4]["label"], nodes[4]["y2:double"], nodes[4]["score:double"]) == (
+        text,
+        "40.5",
+        "",
+    )
+    assert [(link[":START_ID"], link[":END_ID"], link[":TYPE"]) for link in links] == edges
+
+
+def test_every_file_is_known_as_ours_and_control_characters_do_not_break_xml(tmp_path):
+    graph = labelled("a\0b")
+    graph.width = graph.height = 50
+    written(tmp_path, graph)
+    assert list(networkx.read_graphml(tmp_path / "graphs.graphml")) == ["a b#0"]
+    assert {p.name for p in tmp_path.iterdir() if files.is_ours(p)} == set(exports.encodings())

@@ -155,7 +155,7 @@ def test_features_have_a_row_for_each_node_and_edge(infer):
         assert np.array_equal(row[:128], graph.node_features[[r.subject, r.object]].ravel())
     first = graph.relations[0]
     assert PREDICATES[graph.edge_features[0, 128:].argmax()] == first.predicate
-    edge = graph.to_networkx().edges[first.subject, first.object, 0]
+    edge = graph.to_networkx(features=True).edges[first.subject, first.object, 0]
     assert np.array_equal(edge["features"], graph.edge_features[0])
     assert np.array_equal(pickle.loads(pickle.dumps(graph)).node_features, graph.node_features)
 

@@ -96,3 +96,11 @@ def test_a_report_replaces_no_input(evaluate, tmp_path, capsys):
 def test_a_report_needs_no_torch(evaluate):
     code = "import sys; sys.modules['torch'] = None; import mmsgg.cli as c; sys.exit(c.main())"
     subprocess.run([sys.executable, "-c", code, *evaluate], check=True, capture_output=True)
+
+
+def test_a_report_replaces_a_report_and_no_other_page(evaluate, tmp_path, capsys):
+    assert main(evaluate) == main(evaluate) == 0
+    (tmp_path / "report.html").write_text("<p>mine</p>")
+    assert main(evaluate) == 1
+    assert "report.html: it exists and mmsgg did not write it" in capsys.readouterr().err
+    assert (tmp_path / "report.html").read_text() == "<p>mine</p>"

@@ -36,3 +36,14 @@ def test_a_data_set_without_relations_has_a_chart(counts, tmp_path):
 def test_an_unknown_format_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"tail\.json"):
         plot_predicate_tail({"on": 1}, tmp_path / "tail.json")
+
+
+@pytest.mark.parametrize("suffix", [".png", ".svg", ".pdf", ".jpg", ".webp"])
+def test_a_chart_replaces_a_chart_and_no_other_file(suffix, tmp_path):
+    path = tmp_path / f"tail{suffix}"
+    for _ in range(2):
+        plot_predicate_tail({}, path)
+    Image.new("RGB", (2, 2)).save(path, "PNG")
+    with pytest.raises(InputError, match="mmsgg did not write it"):
+        plot_predicate_tail({}, path)
+    assert path.stat().st_size < 100
