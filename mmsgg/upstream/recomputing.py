@@ -1,5 +1,5 @@
 """MMEngine's `activation_checkpointing` passes no keyword arguments, which transformer layers
-need, and its reentrant mode leaves a backbone without gradients, since pictures need none."""
+need, and its reentrant mode leaves a backbone without gradients, since images need none."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -34,7 +34,10 @@ def recompute_in_backward(module: nn.Module) -> None:
 
 
 def _forward(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-    forward = partial(type(module).forward, module)
-    if module.training and torch.is_grad_enabled():
-        return checkpoint(forward, *args, use_reentrant=False, **kwargs)
-    return forward(*args, **kwargs)
+    forward = partial(type(module).forward, module, *args, **kwargs)
+    if not (module.training and torch.is_grad_enabled()):
+        return forward()
+    # Torch replays a GPU's dropout only if it finds a tensor of that GPU among these arguments. It
+    # looks neither at keywords nor into dataclasses, so it is shown a weight too.
+    on_device = next(module.parameters(), None), args, kwargs
+    return checkpoint(lambda _: forward(), on_device, use_reentrant=False)
