@@ -1,0 +1,26 @@
+"""Settings that hold for a whole process. Commands make them, and the library never does."""
+
+import ctypes
+import os
+import platform
+
+# glibc's `mallopt` settings, and their values in bytes.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+KEPT_FREE, LARGEST_KEPT = 2**30, 2**28
+
+
+def tune_process() -> None:
+    """Makes models on a CPU faster and their memory steady. Call it before the first one runs.
+
+    Variables that the user has set keep their values.
+    """
+    # oneDNN keeps kernels for every image size. Dozens of sizes scatter them over the heap, where
+    # they pin gigabytes.
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
+    # glibc hands each large tensor back to the system, which clears every page for the next one.
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        # Either setting ends glibc's own tuning, so the second would do harm without the first.
+        if mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT):
+            mallopt(M_TRIM_THRESHOLD, KEPT_FREE)
