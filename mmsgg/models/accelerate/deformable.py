@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from mmcv.ops import multi_scale_deform_attn
 from mmcv.ops.multi_scale_deform_attn import (
     MultiScaleDeformableAttention,
     MultiScaleDeformableAttnFunction,
@@ -12,6 +13,15 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from mmsgg.upstream.compiled_ops import has_compiled_ops
+
+# CUDA's gradient of the sample weights numbers its threads, 32 to a sample, with a 32-bit integer.
+MAX_SAMPLES = 2**25
+# A private operator. Without it, `embedding_bag` computes its own gradients, more slowly.
+_WEIGHT_GRADIENT = getattr(torch.ops.aten, "_embedding_bag_per_sample_weights_backward", None)
+
+if not has_compiled_ops():
+    # Layers that are not fused would call the missing op on a GPU, and not mmcv's PyTorch version.
+    multi_scale_deform_attn.IS_CUDA_AVAILABLE = False
 
 
 def sample_deformably(value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
@@ -46,12 +56,24 @@ def sample_deformably(value: Tensor, shapes: Tensor, locations: Tensor, weights:
     upper = weights - lower
     upper_right, lower_right = upper * right, lower * right
     shares = torch.cat([upper - upper_right, upper_right, lower - lower_right, lower_right], -1)
-    bags = corners.view(-1, shares.shape[-1]), table.flatten(0, 2), shares.flatten(0, 2)
-    return _Bags.apply(*bags).view(batch, queries, -1)
+    sums = _weighted_sums(
+        corners.view(-1, shares.shape[-1]), table.flatten(0, 2), shares.flatten(0, 2)
+    )
+    return sums.view(batch, queries, -1)
+
+
+def _weighted_sums(rows: Tensor, table: Tensor, shares: Tensor) -> Tensor:
+    """The sums [N, d] of `rows` [N, K] of `table` [T, d], weighted by `shares` [N, K]."""
+    if rows.numel() > MAX_SAMPLES:
+        halves = zip(rows.chunk(2), shares.chunk(2), strict=True)
+        return torch.cat([_weighted_sums(each, table, share) for each, share in halves])
+    if _WEIGHT_GRADIENT is None:
+        return F.embedding_bag(rows, table, per_sample_weights=shares, mode="sum")
+    return _Bags.apply(rows, table, shares)
 
 
 class _Bags(torch.autograd.Function):
-    """[N, d] the sums of `rows` [N, K] of `table` [T, d], weighted by `shares` [N, K].
+    """`_weighted_sums` with a faster backward pass.
 
     The table's gradient is the same kind of sum, with a bag for each of its rows. PyTorch's own
     adds one row at a time, and takes several times as long.
@@ -68,7 +90,8 @@ class _Bags(torch.autograd.Function):
         (rows, table, shares), gradient = ctx.saved_tensors, gradient.contiguous()
         bags = torch.arange(len(rows), dtype=rows.dtype, device=rows.device)
         bag_of = bags[:, None].expand_as(rows).flatten()
-        of_shares = torch.ops.aten._embedding_bag_per_sample_weights_backward(
+        assert _WEIGHT_GRADIENT is not None
+        of_shares = _WEIGHT_GRADIENT(
             gradient, table, rows.flatten(), bags * rows.shape[1], bag_of, 0
         )
         ranked, order = rows.flatten().sort(stable=True)

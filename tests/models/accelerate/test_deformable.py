@@ -1,4 +1,5 @@
 from copy import deepcopy
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -73,6 +74,19 @@ def test_layer_equals_mmcv_in_outputs_and_gradients(batch_first, coordinates):
     torch.testing.assert_close(
         run(ours, coordinates), run(theirs, coordinates), rtol=1e-4, atol=1e-3
     )
+
+
+@pytest.mark.parametrize("private_operator", [True, False])
+def test_no_call_takes_more_samples_than_cuda_can_number(private_operator, monkeypatch):
+    theirs, ours = layers()
+    bag = Mock(wraps=torch.nn.functional.embedding_bag)
+    monkeypatch.setattr(torch.nn.functional, "embedding_bag", bag)
+    assert deformable.MAX_SAMPLES * 32 < 2**31
+    monkeypatch.setattr(deformable, "MAX_SAMPLES", 100)
+    if not private_operator:
+        monkeypatch.setattr(deformable, "_WEIGHT_GRADIENT", None)
+    torch.testing.assert_close(run(ours), run(theirs), rtol=1e-4, atol=1e-3)
+    assert 50 < max(call.args[0].numel() for call in bag.call_args_list) <= 100
 
 
 def test_a_nan_location_reaches_the_output_and_not_the_indices():
