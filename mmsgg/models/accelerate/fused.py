@@ -1,9 +1,11 @@
 """Faster forms of stock layers, with the same weights, outputs and gradients.
 
-`fuse` changes the class of single instances. State dicts so keep mmdet's names and shapes, and
-stock models in the same process are untouched.
+`fuse` changes the class of single instances, so state dicts keep mmdet's names and shapes, and
+other models in the process are untouched.
 """
 
+import os
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -20,6 +22,8 @@ from mmsgg.models.accelerate.onednn import convolve, is_traced, linear
 from mmsgg.models.layers.attention import attend
 
 FFN_BLOCK = 2048  # Tokens.
+# Other packages' modules may rely on their layers in ways that `fuse` cannot know.
+KNOWN_PACKAGES = ("torch", "mmengine", "mmcv", "mmdet", "mmsgg")
 
 
 class FusedLinear(nn.Linear):
@@ -81,14 +85,14 @@ class UnweightedAttention(nn.MultiheadAttention):
         attn_mask: Tensor | None = None,
         key_padding_mask: Tensor | None = None,
     ) -> tuple[Tensor, None]:
-        """[Q, B, D] from queries [Q, B, D], and keys and values [K, B, D]."""
+        """Attends with queries [Q, B, D] to keys and values [K, B, D], giving [Q, B, D]."""
         parts = self.in_proj_weight.chunk(3), self.in_proj_bias.chunk(3)
         query, key, value = (
             linear(*each).unflatten(-1, (self.num_heads, -1)).permute(1, 2, 0, 3)
             for each in zip((query, key, value), *parts, strict=True)
         )
-        hidden = _hidden(attn_mask, key_padding_mask, self.num_heads)
-        attended = attend(query, key, value, hidden, self.dropout * self.training)
+        mask = _joint_mask(attn_mask, key_padding_mask, self.num_heads)
+        attended = attend(query, key, value, mask, self.dropout * self.training)
         joined = attended.permute(2, 0, 1, 3).flatten(2).contiguous()
         return linear(joined, self.out_proj.weight, self.out_proj.bias), None
 
@@ -104,18 +108,18 @@ class FusedConditionalAttention(ConditionalAttention):
         attn_mask: Tensor | None = None,
         key_padding_mask: Tensor | None = None,
     ) -> tuple[Tensor, None]:
-        """[B, Q, D] from queries [B, Q, D'], keys [B, K, D'] and values [B, K, D]."""
+        """Attends with queries [B, Q, D'] to keys [B, K, D'] and values [B, K, D]."""
         query, key, value = (
             each.unflatten(-1, (self.num_heads, -1)).transpose(1, 2) for each in (query, key, value)
         )
-        hidden = _hidden(attn_mask, key_padding_mask, self.num_heads)
-        attended = attend(query, key, value, hidden, self.attn_drop.p * self.training)
+        mask = _joint_mask(attn_mask, key_padding_mask, self.num_heads)
+        attended = attend(query, key, value, mask, self.attn_drop.p * self.training)
         return self.out_proj(attended.transpose(1, 2).flatten(2)), None
 
 
-def _hidden(mask: Tensor | None, padding: Tensor | None, heads: int) -> Tensor | None:
-    """As `attend` takes them: a `mask` [Q, K] or [B * heads, Q, K] and `padding` [B, K], which
-    are true where hidden."""
+def _joint_mask(mask: Tensor | None, padding: Tensor | None, heads: int) -> Tensor | None:
+    """Joins an attention `mask` [Q, K] or [B * heads, Q, K] and a `padding` mask [B, K] into one
+    that broadcasts to [B, heads, Q, K]. All are true where a query may not see a key."""
     if mask is not None and mask.dim() == 3:
         mask = mask.unflatten(0, (-1, heads))
     if padding is None:
@@ -144,8 +148,14 @@ _FASTER: dict[type, type] = {
 
 
 def fuse(model: Any) -> Any:
-    """Swaps the faster forms into `model`, and returns it."""
-    for module in model.modules():
+    """Swaps the faster forms into `model`, and returns it.
+
+    A module of a user's own class stays as it is, with all that it holds. `MMSGG_FUSE=0` in the
+    environment leaves every module as it is.
+    """
+    if os.environ.get("MMSGG_FUSE") == "0":
+        return model
+    for module in _known_modules(model):
         for conv, norm in _conv_norm_pairs(module):
             if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and _foldable(norm):
                 conv.__class__, norm.__class__ = FoldedConv, FoldedNorm
@@ -155,15 +165,24 @@ def fuse(model: Any) -> Any:
             module.__class__ = _FASTER[type(module)]
         elif type(module) is FFN and type(module.dropout_layer) is nn.Identity:
             module.__class__ = BlockedFFN
-        elif isinstance(module, MultiheadAttention) and _is_plain(module.attn):
+        elif type(module) is MultiheadAttention and _is_plain(module.attn):
             module.attn.__class__ = UnweightedAttention
     return model
+
+
+def _known_modules(module: nn.Module) -> Iterator[Any]:
+    """As `module.modules()`, without entering any class from outside `KNOWN_PACKAGES`."""
+    if type(module).__module__.partition(".")[0] in KNOWN_PACKAGES:
+        yield module
+        for child in module.children():
+            yield from _known_modules(child)
 
 
 def _is_plain(attention: nn.MultiheadAttention) -> bool:
     """Whether it has none of the options that `UnweightedAttention` leaves out."""
     packed = attention.in_proj_weight is not None and attention.in_proj_bias is not None
-    return packed and attention.bias_k is None and not attention.add_zero_attn
+    extended = attention.bias_k is not None or attention.add_zero_attn
+    return type(attention) is nn.MultiheadAttention and packed and not extended
 
 
 def _conv_norm_pairs(module: Any) -> list[tuple[nn.Module, nn.Module]]:

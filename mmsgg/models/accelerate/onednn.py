@@ -6,6 +6,7 @@ and a ReLU while its output is still in registers.
 """
 
 import os
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,9 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-AVAILABLE = torch.backends.mkldnn.is_available() and (
-    torch.backends.cpu.get_cpu_capability() == "AVX512"
-)
+# Without AVX-512, PyTorch's standard operators are as fast.
+WORTHWHILE = torch.backends.cpu.get_cpu_capability() == "AVX512"
 MIN_WORK = 2**22  # Multiplications, below which the call costs more than it saves.
 
 
@@ -46,7 +46,7 @@ def convolve(
     shortcut: Tensor | None = None,
     relu: bool = False,
 ) -> Tensor:
-    """`layer` with these weights, plus any `shortcut`, and then any ReLU."""
+    """Runs `layer` with these weights, adds any `shortcut`, and then applies any ReLU."""
     dtype = _precision(inputs, weight)
     if (
         dtype is None
@@ -66,11 +66,42 @@ def convolve(
 
 def _precision(inputs: Tensor, weight: Tensor) -> torch.dtype | None:
     """The type that the layer would compute in, or None if these kernels do not apply."""
-    if is_traced() or not (AVAILABLE and inputs.is_cpu and weight.dtype == torch.float32):
+    if is_traced() or not (WORTHWHILE and inputs.is_cpu and weight.dtype == torch.float32):
+        return None
+    if not (torch.backends.mkldnn.enabled and has_kernels()):
         return None
     if not torch.is_autocast_enabled("cpu"):
         return torch.float32 if inputs.dtype == torch.float32 else None
     return torch.bfloat16 if torch.get_autocast_dtype("cpu") == torch.bfloat16 else None
+
+
+@cache
+def has_kernels() -> bool:
+    """Whether this PyTorch has the operators, and they compute what they are called for.
+
+    They are private, so any release may change them. The standard operators then take over.
+    """
+    maps = torch.linspace(-1, 1, 32, device="cpu").float().view(1, 4, 4, 2).movedim(-1, 1)
+    weight, bias = maps[0, :, :2, 0].contiguous(), maps[0, :, 3, 3].contiguous()
+    shared = weight[..., None, None], bias, (0, 0), (1, 1), (1, 1), 1
+    expected = (maps[:, None] * weight[..., None, None]).sum(2) + bias[:, None, None]
+    try:
+        results = (
+            (_product(maps.movedim(1, -1), weight, bias).movedim(-1, 1), expected),
+            (_convolution(maps, shared, None, True), expected.relu()),
+            (_convolution(maps, shared, maps, True), (expected + maps).relu()),
+        )
+        return all(torch.allclose(*pair, atol=1e-5) for pair in results)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+def _convolution(inputs: Tensor, shared: tuple, shortcut: Tensor | None, relu: bool) -> Tensor:
+    """`shared` is the weight, bias, padding, stride, dilation and number of groups."""
+    kernel = torch.ops.mkldnn._convolution_pointwise
+    if shortcut is None:
+        return kernel(inputs, *shared, "relu" if relu else "none", [], "")
+    return kernel.binary(inputs, shortcut, *shared, "add", None, "relu" if relu else None, [], None)
 
 
 def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -78,7 +109,7 @@ def _product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 def _linear_gradients(gradient: Tensor, inputs: Tensor, weight: Tensor, wanted: Any) -> tuple:
-    """Those of the inputs [..., I], the weight [O, I] and the bias that are `wanted`."""
+    """The gradients of the inputs [..., I], the weight [O, I] and the bias, where `wanted`."""
     gradient, rows = gradient.reshape(-1, len(weight)), inputs.reshape(-1, inputs.shape[-1])
     return (
         _product(gradient, weight.T).view(inputs.shape) if wanted[0] else None,
@@ -88,7 +119,10 @@ def _linear_gradients(gradient: Tensor, inputs: Tensor, weight: Tensor, wanted: 
 
 
 def _weight_gradient(gradient: Tensor, rows: Tensor) -> Tensor:
-    """[O, I] from [N, O] and [N, I]. oneDNN copies its first factor: the narrower one."""
+    """The weight's gradient [O, I], from the output's gradient [N, O] and the inputs [N, I].
+
+    oneDNN copies its first factor, so the narrower one goes first.
+    """
     gradient, rows = gradient.contiguous(), rows.contiguous()
     if gradient.shape[1] <= rows.shape[1]:
         return _product(gradient.T, rows.T)
@@ -120,13 +154,8 @@ class _Convolution(torch.autograd.Function):
         relu: bool,
         layer: nn.Conv2d,
     ) -> Tensor:
-        kernel = torch.ops.mkldnn._convolution_pointwise
         shared = weight, bias, layer.padding, layer.stride, layer.dilation, layer.groups
-        if shortcut is None:
-            output = kernel(inputs, *shared, "relu" if relu else "none", [], "")
-        else:
-            last = "relu" if relu else None
-            output = kernel.binary(inputs, shortcut, *shared, "add", None, last, [], None)
+        output = _convolution(inputs, shared, shortcut, relu)
         ctx.layer = layer
         ctx.save_for_backward(inputs, weight, output if relu else None)
         return output
