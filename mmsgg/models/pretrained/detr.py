@@ -1,13 +1,13 @@
 """Converts a `transformers` DETR checkpoint into mmdet's DETR."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from mmsgg.convert.converter import renamed
 from mmsgg.errors import InputError
 from mmsgg.models.pretrained.hub import hub_file, hub_weights
 from mmsgg.models.pretrained.loading import carry_rows, load_strictly, report_rows
@@ -41,16 +41,17 @@ COCO_UNLABELLED = {0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83}
 
 
 def convert(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The same weights under mmdet's names, with each attention's three projections joined."""
-    converted = {}
-    for name, tensor in weights.items():
-        for pattern, replacement in RENAMES:
-            name = re.sub(pattern, replacement, name)
-        converted[name] = tensor
-    for name in [name for name in converted if ".q_proj." in name]:
-        parts = [converted.pop(name.replace(".q_proj.", f".{part}_proj.")) for part in "qkv"]
-        converted[name.replace(".q_proj.", ".in_proj_")] = torch.cat(parts)
-    return converted
+    """The same weights under mmdet's names."""
+    return join_projections(renamed(weights, RENAMES))
+
+
+def join_projections(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Each attention's `q_proj`, `k_proj` and `v_proj` as PyTorch's one `in_proj`."""
+    joined = dict(weights)
+    for name in [name for name in weights if ".q_proj." in name]:
+        parts = [joined.pop(name.replace(".q_proj.", f".{part}_proj.")) for part in "qkv"]
+        joined[name.replace(".q_proj.", ".in_proj_")] = torch.cat(parts)
+    return joined
 
 
 @TASK_UTILS.register_module()
