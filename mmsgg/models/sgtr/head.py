@@ -15,8 +15,7 @@ from mmsgg.models.layers.attention_maps import on_image
 from mmsgg.models.losses import shared_count
 from mmsgg.models.relation_head import RelationHead
 from mmsgg.models.sgtr.assigner import Proposals
-from mmsgg.models.sgtr.decoders import PARTS, Maps
-from mmsgg.models.sgtr.layers import BoxCode, IndicatorOutput, PredicateEncoder
+from mmsgg.models.sgtr.layers import PARTS, BoxCode, IndicatorOutput, Maps, PredicateEncoder
 from mmsgg.models.sgtr.lookups import EntityLookup, Lookup, Scene
 from mmsgg.models.sgtr.necks import own_indicators
 from mmsgg.models.sgtr.structures import MatchedNodes, PredicateNodes, TrueTriplets

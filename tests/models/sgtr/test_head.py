@@ -8,7 +8,7 @@ import torch
 from mmsgg.config.loading import CONFIG_ROOT, load_config
 from mmsgg.errors import InputError
 from mmsgg.models import Queries
-from mmsgg.models.sgtr.anchors import PairAnchors
+from mmsgg.models.sgtr.queries import PairAnchors
 from tests.helpers.tiny import batch, build, losses, sample, tiny_model
 
 HEADS = ["dsgg", "sgtr", "sgtr-plus"]
