@@ -24,7 +24,7 @@ def write_trained_part(model: Path, out: Path) -> None:
         header, weights = file.metadata(), file.get_tensors()
     for name, frozen in builtin.frozen_weights().items():
         if not torch.equal(weights.pop(name), frozen):
-            raise InputError(f"{model}: its {name} is not that of {builtin.REPO}")
+            raise InputError(f"{model}: its {name} is not that of OWL-ViT")
     with replacing(out) as partial:
         partial.write_bytes(save(weights, header))
 

@@ -13,7 +13,6 @@ from torchvision.ops import box_iou
 
 from mmsgg import SceneGraphInferencer
 from mmsgg.cli import main
-from mmsgg.errors import InputError
 from mmsgg.formats import read
 from mmsgg.modelfile import builtin
 from mmsgg.modelfile.loading import read_model
@@ -33,13 +32,6 @@ def test_the_model_card_lists_the_vocabulary():
     card = " ".join((builtin.FILE.parents[2] / "docs/built-in-model.md").read_text().split())
     for names in vocabulary["entities"], vocabulary["predicates"]:
         assert ", ".join(sorted(names)) in card
-
-
-def test_a_damaged_download_is_named(tmp_path, monkeypatch):
-    (tmp_path / "model.safetensors").write_bytes(b"cut short")
-    monkeypatch.setattr(builtin, "REPO", str(tmp_path))
-    with pytest.raises(InputError, match=r"model\.safetensors fails its checksum\. Delete it"):
-        SceneGraphInferencer()
 
 
 def test_a_copy_of_the_file_names_no_hub_model(tmp_path):

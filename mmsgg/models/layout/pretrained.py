@@ -11,8 +11,9 @@ from tokenizers.models import BPE
 from torch import Tensor
 
 from mmsgg.errors import InputError
+from mmsgg.hub import hub_file
 from mmsgg.models.layout.clip import ClipEncoder
-from mmsgg.models.pretrained.hub import hub_file, hub_weights
+from mmsgg.models.pretrained.hub import hub_weights
 from mmsgg.models.pretrained.loading import load_strictly
 from mmsgg.registry import TASK_UTILS
 
