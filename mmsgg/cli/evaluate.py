@@ -29,7 +29,7 @@ _EXTRAS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("truth", metavar="GT", type=Path, help="an annotation file or a data set folder")
-    add("predictions", metavar="PRED", type=Path, help="JSON Lines, one image a line")
+    add("predictions", metavar="PRED", type=Path, help="JSON Lines, or another toolbox's file")
     add("--split", help="the split of a GT that has several (default: test, else val)")
     add("--as-stored", action="store_true", help="keep the labels that GT's benchmark leaves out")
     add(
@@ -38,7 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="P",
         help="vg (default), oiv6, psg or psg-strict; repeat it for several in one pass",
     )
-    add("--task", default="sgdet", help="sgdet (default), sgcls or predcls; names the result")
+    add("--task", help="sgdet, sgcls or predcls; default: what the predictions state, else sgdet")
+    add("--allow-cut", action="store_true", help="score graphs that `predict` cut for reading")
     add("--train", metavar="ANNOTATIONS", type=Path, help="training labels, for zero-shot recall")
     add(
         "--unseen",

@@ -24,6 +24,10 @@ from mmsgg.graph import SceneGraph, Vocabulary
 # One image's matches, one per protocol.
 Record = tuple[ImageMatch, ...]
 DEFAULT_RESAMPLES = 1000
+CUT = (
+    "the graph was cut for reading, and its recall is far below the model's. Score the model with "
+    "`mmsgg evaluate GT --model M`, or predict with --top-k 1000"
+)
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,8 @@ class Options:
     """What to compute. Everything beyond the protocols' own scores is off unless asked for."""
 
     protocol: str | Sequence[str] = "vg"
-    # Only names the result: the model is what substitutes true boxes and labels.
-    task: str = "sgdet"
+    # The task of records that state none, by default "sgdet". A record may not contradict it.
+    task: str | None = None
     phrase: bool = False
     entity_ap: bool = False
     panoptic_quality: bool = False
@@ -40,11 +44,13 @@ class Options:
     misses: bool = False
     # The number of resamples behind the 95% intervals, or 0 for no intervals.
     bootstrap: int = 0
+    # Scores graphs that were cut for reading, which are otherwise refused.
+    allow_cut: bool = False
 
     def __post_init__(self) -> None:
         if not self.protocols:
             raise InputError("name at least one protocol")
-        if self.task not in TASKS:
+        if self.task not in (None, *TASKS):
             raise InputError(f"unknown task {self.task!r}; choose from {', '.join(TASKS)}")
         if not 0 <= self.bootstrap <= bootstrap.MAX_RESAMPLES:
             raise InputError(f"bootstrap takes 0 to {bootstrap.MAX_RESAMPLES} resamples")
@@ -79,9 +85,15 @@ class Evaluator:
 
     def match(self, truth: SceneGraph, prediction: SceneGraph) -> Record:
         """One image's record. A faulty prediction raises InputError."""
+        options = self.options
+        if prediction.cut and not options.allow_cut:
+            raise InputError(f"{CUT}; --allow-cut scores the graphs as they are")
+        task = prediction.task or options.task or TASKS[0]
+        if options.task not in (None, task):
+            raise InputError(f"it was predicted as {task}, and cannot count as {options.task}")
         record = tuple(
             self._match(
-                truth.key, Scene(truth, prediction, self.labels, protocol, self.options.misses)
+                truth.key, task, Scene(truth, prediction, self.labels, protocol, options.misses)
             )
             for protocol in self.protocols
         )
@@ -99,17 +111,25 @@ class Evaluator:
             raise InputError("there are no images to score")
         if baseline and sorted(r[0].key for r in baseline) != sorted(r[0].key for r in records):
             raise InputError("a paired comparison needs both models' results on the same images")
-        results = []
+        task, results = self.task([*records, *baseline]), []
         for i, protocol in enumerate(self.protocols):
             scores = self._scores((record[i] for record in records), protocol)
-            results.append(self._result(scores))
+            results.append(self._result(scores, task))
             if baseline:
                 other = self._scores((record[i] for record in baseline), protocol)
                 resamples = self.options.bootstrap or DEFAULT_RESAMPLES
                 results[-1]["comparison"] = bootstrap.paired_comparison(scores, other, resamples)
         return results[0] | {result["protocol"]: result for result in results[1:]}
 
-    def _match(self, key: str, scene: Scene) -> ImageMatch:
+    @staticmethod
+    def task(records: Iterable[Record]) -> str:
+        """The task of the records, which must all have the same."""
+        first, *others = dict.fromkeys(record[0].task for record in records)
+        if others:
+            raise InputError(f"the predictions mix the tasks {first} and {others[0]}")
+        return first
+
+    def _match(self, key: str, task: str, scene: Scene) -> ImageMatch:
         options, protocol, listed = self.options, scene.protocol, scene.recall_list()
         columns = {"code": self.labels.codes(scene.truth), "R": scene.ranks(listed)}
         parts = {}
@@ -126,7 +146,7 @@ class Evaluator:
             columns["steps"] = steps_passed(scene, listed)
         if options.entity_ap:
             parts |= self._entity_ap.match(scene)
-        return ImageMatch(key, columns, parts)
+        return ImageMatch(key, task, columns, parts)
 
     def _scores(self, images: Iterable[ImageMatch], protocol: Protocol) -> RelationScores:
         matches, names = Matches(images, self.labels.shape), self.vocabulary.predicates
@@ -145,11 +165,11 @@ class Evaluator:
         inside = np.array([(entities[s], predicates[p], entities[o]) in known for s, p, o in kinds])
         return inside[kind] == (self.unseen is not None)
 
-    def _result(self, scores: RelationScores) -> dict[str, Any]:
+    def _result(self, scores: RelationScores, task: str) -> dict[str, Any]:
         matches, options = scores.matches, self.options
         result: dict[str, Any] = {
             "protocol": scores.protocol.name,
-            "task": options.task,
+            "task": task,
             "images": len(matches.images),
             "triplets": len(matches.image),
         }

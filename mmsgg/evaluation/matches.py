@@ -16,6 +16,7 @@ class ImageMatch(Struct, gc=False):
     """
 
     key: str
+    task: str
     columns: dict[str, np.ndarray]
     parts: dict[str, np.ndarray]
 

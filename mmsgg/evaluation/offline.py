@@ -1,84 +1,141 @@
-"""Matching a file of predictions against ground truth, one line at a time."""
+"""Matching a file of predictions against ground truth, one record at a time."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from mmsgg.errors import InputError
-from mmsgg.evaluation.evaluator import Evaluator, Record
+from mmsgg.evaluation.evaluator import CUT, Evaluator, Record
+from mmsgg.evaluation.foreign import Finder, Numbered, foreign_reader, read_sgbench
 from mmsgg.graph import Annotations, SceneGraph
 from mmsgg.graph.predictions import read_predictions
 from mmsgg.graph.records import composed
 
-_NORMALISED = "look normalised to 0..1; give x1, y1, x2, y2 in the original picture's pixels"
-_RESIZED = (
-    "width and height are not the ground truth's; give boxes in the original picture's pixels"
-)
+# What can be wrong with some records without making the score worthless.
+_LEFT_OUT = "left out, as the ground truth has no such image"
+_SCALE = "boxes look normalised to 0..1; give x1, y1, x2, y2 in the original image's pixels"
+_NORMALISED = f"the {_SCALE}"
+_RESIZED = "width and height are not the ground truth's; give boxes in the original image's pixels"
+_NEGATIVE = "oiv6 leaves out negative scores; give probabilities, not logits"
+_CUT = "the graph was cut for reading, so these scores understate the model's"
+# Version 0.1 and other programs state neither `cut` nor `task`. These are said only if every
+# record looks so, in a file that is too long for that to be chance.
+_LOOKS_CUT = f"no image has more than 12 relations, so probably {CUT}"
+_LOOKS_GIVEN = "the boxes are the true ones; if the model had them, add --task predcls or sgcls"
+_SHORT_GRAPH, _ENOUGH_TO_GUESS = 12, 5
 
 
 @dataclass
 class MatchedFile:
-    """A prediction file's records, and the numbers of the lines that deserve a word."""
+    """The matches of some predictions.
+
+    Attributes:
+        path: what messages call the predictions.
+        read: yields them, numbered. The report reads them a second time.
+        unit: what the numbers count.
+        noted: the numbers of the predictions that each warning is about.
+    """
 
     path: str | Path
+    read: Callable[[], Numbered]
+    unit: str = "line"
     records: list[Record] = field(default_factory=list)
-    other_images: list[int] = field(default_factory=list)
-    normalised: list[int] = field(default_factory=list)
-    resized: list[int] = field(default_factory=list)
-    negative: list[int] = field(default_factory=list)
+    noted: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def other_images(self) -> list[int]:
+        return self.noted[_LEFT_OUT]
+
+    def place(self, numbers: list[int]) -> str:
+        more = f" and {len(numbers) - 1} more" if len(numbers) > 1 else ""
+        return f"{self.path}, {self.unit} {numbers[0]}{more}"
 
     def warnings(self) -> list[str]:
-        causes = (
-            (self.other_images, "left out, as the ground truth has no such image"),
-            (self.normalised, f"the boxes {_NORMALISED}"),
-            (self.resized, _RESIZED),
-            (self.negative, "oiv6 leaves out negative scores; give probabilities, not logits"),
-        )
-        return [f"{self.path}, {_lines(lines)}: {cause}" for lines, cause in causes if lines]
+        noted = [f"{self.place(numbers)}: {why}" for why, numbers in self.noted.items() if numbers]
+        return noted + [f"{self.path}: {remark}" for remark in self.remarks]
 
 
 def match_file(evaluator: Evaluator, truths: Annotations, path: str | Path) -> MatchedFile:
-    """Matches every true image with its line, holding one prediction at a time."""
+    """Matches every true image with its record in JSON Lines or in another toolbox's file."""
+    matched = MatchedFile(path, partial(read_predictions, path))
+    if reader := foreign_reader(Path(path)):
+        matched = MatchedFile(path, partial(reader, Path(path), truths, _finder(truths)), "record")
+    if reader is read_sgbench:
+        first = f"{truths.vocabulary.entities[0]!r} and {truths.vocabulary.predicates[0]!r}"
+        matched.remarks.append(f"its numbers index the ground truth's lists, where 0 is {first}")
+    return match_all(evaluator, truths, matched)
+
+
+def match_all(evaluator: Evaluator, truths: Annotations, matched: MatchedFile) -> MatchedFile:
+    """Fills `matched` from its predictions, holding one at a time."""
     find = _finder(truths)
     boxes_count = not all(protocol.masks for protocol in evaluator.protocols)
     needs_masks = evaluator.options.panoptic_quality or any(p.masks for p in evaluator.protocols)
-    has_floor = any(protocol.open_images for protocol in evaluator.protocols)
     if boxes_count:
         _check_scale(truths)
-    matched, line_of, with_boxes, number = MatchedFile(path), dict[int, int](), 0, 0
-    for number, prediction in read_predictions(path):
+    number_of, with_boxes, number = dict[int, int](), 0, 0
+    for number, prediction in matched.read():
         if (index := find(prediction.key)) is None:
             matched.other_images.append(number)
             continue
         truth = truths.graph(index, needs_masks)
         try:
-            if (first := line_of.setdefault(index, number)) != number:
-                raise InputError(f"the image is repeated; it was first on line {first}")
+            if (first := number_of.setdefault(index, number)) != number:
+                raise InputError(f"the image is repeated; it was first on {matched.unit} {first}")
             matched.records.append(evaluator.match(truth, prediction))
+            evaluator.task([matched.records[0], matched.records[-1]])
         except InputError as error:
-            raise InputError(f"{path}, line {number} (image {truth.key!r}): {error}") from None
-        if boxes_count and prediction.entities:
-            with_boxes += 1
-            _note_scale(matched, number, truth, prediction)
-        if has_floor and min([r.score or 0 for r in prediction.relations], default=0) < 0:
-            matched.negative.append(number)
-    if missing := [truths.key(i) for i in range(len(truths)) if i not in line_of]:
+            raise InputError(f"{matched.place([number])} (image {truth.key!r}): {error}") from None
+        with_boxes += bool(prediction.entities)
+        for doubt in _doubts(evaluator, truth, prediction, boxes_count):
+            matched.noted[doubt].append(number)
+    if missing := [truths.key(i) for i in range(len(truths)) if i not in number_of]:
         raise InputError(_missing(matched, missing, len(truths), number))
-    _refuse_another_scale(matched, with_boxes)
+    _weigh_doubts(matched, with_boxes)
     return matched
 
 
-def _refuse_another_scale(matched: MatchedFile, with_boxes: int) -> None:
-    path = matched.path
-    if with_boxes and len(matched.normalised) == with_boxes:
-        raise InputError(f"{path}, {_lines(matched.normalised)}: all boxes {_NORMALISED}")
+def _doubts(
+    evaluator: Evaluator, truth: SceneGraph, prediction: SceneGraph, boxes_count: bool
+) -> Iterator[str]:
+    """What is suspicious about one prediction."""
+    entities, relations = prediction.entities, prediction.relations
+    if boxes_count and entities:
+        true_size, size = (truth.width, truth.height), (prediction.width, prediction.height)
+        if _looks_normalised(prediction):
+            yield _NORMALISED
+        elif size != true_size and all(size + true_size):
+            yield _RESIZED
+    has_floor = any(protocol.open_images for protocol in evaluator.protocols)
+    if has_floor and min([r.score or 0 for r in relations], default=0) < 0:
+        yield _NEGATIVE
+    if prediction.cut:
+        yield _CUT
+    elif prediction.task is None:
+        if prediction.file_name and len(relations) <= _SHORT_GRAPH:
+            yield _LOOKS_CUT
+        unnamed = evaluator.options.task is None and len(entities) == len(truth.entities)
+        if unnamed and [e.bbox for e in entities] == [e.bbox for e in truth.entities]:
+            yield _LOOKS_GIVEN
+
+
+def _weigh_doubts(matched: MatchedFile, with_boxes: int) -> None:
+    """Raises what holds for the whole file, and drops the guesses that do not."""
+    normalised, resized = matched.noted[_NORMALISED], matched.noted[_RESIZED]
+    if with_boxes and len(normalised) == with_boxes:
+        raise InputError(f"{matched.place(normalised)}: all {_SCALE}")
     # A few odd sizes may be slips in the ground truth, which no user of a benchmark can mend.
-    if 2 * len(matched.resized) > with_boxes:
-        raise InputError(f"{path}, {_lines(matched.resized)}: {_RESIZED}")
+    if 2 * len(resized) > with_boxes:
+        raise InputError(f"{matched.place(resized)}: {_RESIZED}")
+    for guess in _LOOKS_CUT, _LOOKS_GIVEN:
+        if len(matched.noted.pop(guess, ())) == len(matched.records) >= _ENOUGH_TO_GUESS:
+            matched.remarks.append(guess)
 
 
-def _finder(truths: Annotations) -> Callable[[str], int | None]:
+def _finder(truths: Annotations) -> Finder:
     """Finds an image by its key or else its file name, which is all that `predict` knows."""
     by_key = {truths.key(i): i for i in range(len(truths))}
 
@@ -95,15 +152,12 @@ def _plain(name: str) -> str:
     return composed(name).replace("\\", "/")
 
 
-def _unmasked(truths: Annotations) -> Iterator[SceneGraph]:
-    return (truths.graph(i, masks=False) for i in range(len(truths)))
-
-
 def _check_scale(truths: Annotations) -> None:
     """Refuses normalised ground truth, in which the +1 of box IoU lets most boxes match."""
-    verdicts = (_looks_normalised(truth) for truth in _unmasked(truths) if truth.entities)
+    graphs = (truths.graph(i, masks=False) for i in range(len(truths)))
+    verdicts = (_looks_normalised(truth) for truth in graphs if truth.entities)
     if next(verdicts, False) and all(verdicts):
-        raise InputError(f"{truths.path}: all boxes {_NORMALISED}")
+        raise InputError(f"{truths.path}: all {_SCALE}")
 
 
 def _looks_normalised(graph: SceneGraph) -> bool:
@@ -112,25 +166,13 @@ def _looks_normalised(graph: SceneGraph) -> bool:
     return small and any(x % 1 for entity in graph.entities for x in entity.bbox)
 
 
-def _note_scale(matched: MatchedFile, line: int, truth: SceneGraph, prediction: SceneGraph) -> None:
-    true_size, size = (truth.width, truth.height), (prediction.width, prediction.height)
-    if _looks_normalised(prediction):
-        matched.normalised.append(line)
-    elif size != true_size and all(size + true_size):
-        matched.resized.append(line)
-
-
-def _missing(matched: MatchedFile, missing: list[str], images: int, last_line: int) -> str:
+def _missing(matched: MatchedFile, missing: list[str], images: int, last: int) -> str:
     names = ", ".join(map(repr, missing[:3])) + (", ..." if len(missing) > 3 else "")
-    end = f"ends at line {last_line}" if last_line else "is empty,"
+    end = f"ends at {matched.unit} {last}" if last else "is empty,"
     message = (
-        f"{matched.path} {end} with {len(missing)} of the ground truth's "
-        f"{images} images missing: {names}. Every image needs a line, even with empty lists"
+        f"{matched.path} {end} with {len(missing)} of the ground truth's {images} images "
+        f"missing: {names}. Every image needs a {matched.unit}, even with empty lists"
     )
     if matched.other_images:
-        message += f"; the ground truth lacks the image of {_lines(matched.other_images)}"
+        message += f"; the ground truth lacks the image of {matched.place(matched.other_images)}"
     return message
-
-
-def _lines(numbers: list[int]) -> str:
-    return f"line {numbers[0]}" + (f" and {len(numbers) - 1} more" if len(numbers) > 1 else "")

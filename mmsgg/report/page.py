@@ -14,7 +14,6 @@ from mmsgg.evaluation.matching import Scene
 from mmsgg.evaluation.offline import MatchedFile
 from mmsgg.graph import Annotations, SceneGraph
 from mmsgg.graph.files import mark, writing
-from mmsgg.graph.predictions import read_predictions
 from mmsgg.report import gallery
 from mmsgg.report.chart import recall_chart
 from mmsgg.report.comparison import DRAWN_K
@@ -101,4 +100,4 @@ def _second_pass(evaluator: Evaluator, truths: Annotations, matched: MatchedFile
 def _scored(matched: MatchedFile) -> Iterator[SceneGraph]:
     """The predictions behind `matched.records`, in their order."""
     left_out = set(matched.other_images)
-    return (graph for line, graph in read_predictions(matched.path) if line not in left_out)
+    return (graph for line, graph in matched.read() if line not in left_out)

@@ -192,3 +192,29 @@ def test_a_benchmark_is_scored_on_the_labels_that_its_config_keeps(tmp_path, cap
         out, errors = capsys.readouterr()
         assert json.loads(out)["R@20"] == recall
         assert ("left out 4 relations" in errors) == (not options)
+
+
+def test_cut_graphs_are_refused_unless_asked_for(evaluate):
+    lines = line("a") + line("b", cut=True)
+    status, out, errors = evaluate(lines)
+    assert (status, out) == (1, "") and re.search("line 2 .*cut.*--model.*--top-k", errors)
+    _, out, errors = evaluate(lines, "--allow-cut", "--json")
+    assert json.loads(out)["R@20"] == 100 and "line 2: the graph was cut" in errors
+
+
+def test_the_task_is_the_records_own(evaluate, tmp_path):
+    lines = line("a", task="predcls") + line("b", task="predcls")
+    assert json.loads(evaluate(lines, "--json")[1])["task"] == "predcls"
+    assert "predicted as predcls, and cannot count as sgdet" in evaluate(lines, "--task=sgdet")[2]
+    mixed = line("a") + line("b", task="predcls")
+    assert re.search("line 2 .*mix the tasks sgdet and predcls", evaluate(mixed)[2])
+    (tmp_path / "old.jsonl").write_text(line("a") + line("b"))
+    assert "mix the tasks predcls and sgdet" in evaluate(lines, "--baseline", "old.jsonl")[2]
+
+
+def test_unmarked_files_that_look_cut_or_given_are_scored_and_pointed_out(evaluate, tmp_path):
+    (tmp_path / "val.json").write_text(json.dumps({"images": list(map(record, "abcde"))}))
+    lines = "".join(line(key, file_name=key) for key in "abcde")
+    _, out, errors = evaluate(lines, "--json")
+    assert json.loads(out)["R@20"] == 100 and "--top-k" in errors and "--task predcls" in errors
+    assert evaluate("".join(line(key, file_name=key, task="sgdet") for key in "abcde"))[2] == ""
