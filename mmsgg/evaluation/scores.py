@@ -59,13 +59,14 @@ class RelationScores:
         if self.protocol.open_images:
             scores |= self._open_images(weights)
         else:
-            r, mr = recall[: len(KS)], mean[: len(KS)]
-            scores |= at_ks("hR", 2 * r * mr / np.where(r + mr, r + mr, 1))
-            scores |= at_ks("M", (r + mr) / 2)
+            both = recall + mean
+            scores |= self.named("hR", 2 * recall * mean / np.where(both, both, 1))
+            scores |= self.named("M", both / 2)
+        at_last_k = by_predicate[len(KS) - 1 :: len(KS)]
         for g, group in enumerate(GROUPS):
             if self.groups is not None and g in self.groups:
-                members = by_predicate[len(KS) - 1, self.groups == g]
-                scores[f"{group}_mR@{KS[-1]}"] = float(members.mean())
+                for prefix, recalls in zip(self.lists, at_last_k, strict=True):
+                    scores[f"{group}_{prefix}mR@{KS[-1]}"] = float(recalls[self.groups == g].mean())
         return scores
 
     def per_predicate(self, names: Sequence[str]) -> dict[str, dict]:

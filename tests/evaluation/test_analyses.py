@@ -110,3 +110,12 @@ def test_weighting_an_image_equals_repeating_it(protocol):
     repeated = score(*copies, protocol=protocol)
     for name, value in scores(np.array(weights, float)).items():
         assert value == pytest.approx(repeated[name])
+
+
+def test_groups_and_means_are_also_given_without_the_graph_constraint():
+    truth = graph([CAT, DOG], (0, 1, "on"), (0, 1, "under"))
+    guess = graph([CAT, DOG], (0, 1, "on", 0.9), (0, 1, "under", 0.5))
+    seen = {("cat", "on", "dog"): 9, ("cat", "near", "dog"): 5, ("cat", "under", "dog"): 1}
+    result = score((truth, guess), seen=seen)
+    assert (result["tail_mR@100"], result["tail_ngmR@100"]) == (0, 100)
+    assert (result["nghR@20"], result["ngM@20"]) == pytest.approx((80, 250 / 3))
