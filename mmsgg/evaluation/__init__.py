@@ -2,7 +2,7 @@
 
 from mmsgg.evaluation.evaluator import Evaluator, Options, flat_scores
 from mmsgg.evaluation.groups import seen_triplets
-from mmsgg.evaluation.hits import relation_hits
+from mmsgg.evaluation.matching import relation_hits
 from mmsgg.evaluation.offline import match_file
 from mmsgg.evaluation.protocols import PROTOCOLS, TASKS
 from mmsgg.evaluation.tables import format_result

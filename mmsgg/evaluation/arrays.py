@@ -15,7 +15,7 @@ from mmsgg.graph.records import composed
 
 @dataclass(slots=True)
 class GraphArrays:
-    """One image's E entities and T triplets. A prediction's triplets are by falling score."""
+    """One image's E entities and T triplets. A prediction's triplets are sorted best first."""
 
     entities: list[Entity]
     labels: np.ndarray  # [E]
@@ -88,7 +88,7 @@ class Labels:
 
 
 def entity_scores(scores: Sequence[float | None]) -> np.ndarray:
-    """[E], for the measures that rank entities."""
+    """The checked scores [E], for the measures that rank entities."""
     return _finite(scores, "entities")
 
 

@@ -41,7 +41,7 @@ class AveragePrecision:
         ]
 
     def __call__(self, weights: np.ndarray, true_counts: np.ndarray) -> np.ndarray:
-        """[kinds, P] percentages, given the weighted number [P] of true triplets."""
+        """AP [kinds, P] in percent, given the weighted number [P] of true triplets."""
         sums = np.zeros((len(KINDS), len(true_counts)))
         for p, (image, positives) in enumerate(self._predicates):
             weight = weights[image]

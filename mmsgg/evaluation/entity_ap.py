@@ -91,7 +91,7 @@ class EntityAp:
 
 
 def _iou(scene: Scene, crowd: np.ndarray) -> np.ndarray:
-    """[E, M] as COCO defines it: with a crowd, the share of the detection that lies on it."""
+    """COCO's IoU [E, M]: with a crowd, it is the share of the detection that lies on it."""
     if scene.protocol.masks:
         return coco.iou(scene.masks, scene.true_masks, crowd.tolist())
     boxes, true_boxes = (

@@ -15,7 +15,6 @@ from mmsgg.evaluation.entity_ap import EntityAp
 from mmsgg.evaluation.groups import Triplet
 from mmsgg.evaluation.matches import ImageMatch, Matches
 from mmsgg.evaluation.matching import Scene, first_hits
-from mmsgg.evaluation.misses import miss_shares, steps_passed
 from mmsgg.evaluation.panoptic import judge_segments, panoptic_quality
 from mmsgg.evaluation.protocols import KS, MIN_IOU, TASKS, Protocol, find_protocol
 from mmsgg.evaluation.scores import RelationScores
@@ -143,7 +142,7 @@ class Evaluator:
         if options.analyses:
             columns |= analyses.analysis_columns(scene)
         if options.misses:
-            columns["steps"] = steps_passed(scene, listed)
+            columns["steps"] = analyses.steps_passed(scene, listed)
         if options.entity_ap:
             parts |= self._entity_ap.match(scene)
         return ImageMatch(key, task, columns, parts)
@@ -185,7 +184,7 @@ class Evaluator:
         if options.analyses:
             result |= self._analyses(scores)
         if options.misses:
-            result["misses"] = miss_shares(matches)
+            result["misses"] = analyses.miss_shares(matches)
         if options.bootstrap:
             result["intervals"] = bootstrap.intervals(scores, options.bootstrap)
         return result

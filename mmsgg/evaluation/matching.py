@@ -1,15 +1,14 @@
-"""The matching core: which predicted triplets of one image hit which true ones."""
+"""Which predicted triplets of one image hit which true ones."""
 
 from functools import cached_property
 
 import numpy as np
 
 from mmsgg.evaluation.arrays import Labels, entity_scores
-from mmsgg.evaluation.boxes import box_iou, enclosing
 from mmsgg.evaluation.merging import merge_masks, relink
-from mmsgg.evaluation.protocols import KS, MIN_IOU, Protocol
-from mmsgg.evaluation.rles import mask_iou, predicted_rles, true_rles, union
-from mmsgg.graph import SceneGraph
+from mmsgg.evaluation.overlap import box_iou, enclosing, mask_iou, predicted_rles, true_rles, union
+from mmsgg.evaluation.protocols import KS, MIN_IOU, Protocol, find_protocol
+from mmsgg.graph import SceneGraph, Vocabulary
 
 # The rank of a true triplet that nothing hits.
 MISSED = np.iinfo(np.int16).max
@@ -19,7 +18,8 @@ OPEN_IMAGES_MIN_SCORE = 1e-5
 class Scene:
     """One image's ground truth (M entities, G triplets) and prediction (E, T) under a protocol.
 
-    A list is an array of indices into the predicted triplets, which are by falling score.
+    The predicted triplets are sorted by falling score. A list, such as `listed`, is an array of L
+    indices into them.
     """
 
     def __init__(
@@ -128,8 +128,27 @@ class Scene:
 
 
 def first_hits(hits: np.ndarray) -> np.ndarray:
-    """[G, L] -> the first true column of each row [G], or MISSED."""
+    """The first true column [G] in each row of `hits` [G, L], or MISSED."""
     ranks = np.full(len(hits), MISSED, np.int16)
     if hits.size:
         np.copyto(ranks, hits.argmax(axis=1), "unsafe", where=hits.any(axis=1))
     return ranks
+
+
+def relation_hits(
+    truth: SceneGraph, prediction: SceneGraph, protocol: str = "vg", k: int | None = None
+) -> list[tuple[int, int]]:
+    """The (predicted, true) positions in `relations` of every hit, by falling score.
+
+    With `k`, only the relations that count for the protocol's R@k can hit; without, all can.
+    """
+    graphs = (truth, prediction)
+    vocabulary = Vocabulary(
+        tuple({e.label for graph in graphs for e in graph.entities}),
+        tuple({r.predicate for graph in graphs for r in graph.relations}),
+    )
+    scene = Scene(truth, prediction, Labels(vocabulary), find_protocol(protocol))
+    listed = scene.unconstrained() if k is None else scene.recall_list()[:k]
+    predicted, true = scene.hits(listed).T.nonzero()
+    positions = scene.prediction.positions[listed[predicted]], scene.truth.positions[true]
+    return list(zip(positions[0].tolist(), positions[1].tolist(), strict=True))

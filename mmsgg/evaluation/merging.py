@@ -3,8 +3,8 @@
 import numpy as np
 
 from mmsgg.evaluation.arrays import GraphArrays
+from mmsgg.evaluation.overlap import iou_bound, mask_area, mask_iou, shared_pixels, union
 from mmsgg.evaluation.protocols import MIN_IOU
-from mmsgg.evaluation.rles import iou_bound, mask_area, mask_iou, shared_pixels, union
 
 DISCARDED = -1
 

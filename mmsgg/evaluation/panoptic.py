@@ -4,7 +4,7 @@ import numpy as np
 
 from mmsgg.errors import InputError
 from mmsgg.evaluation.arrays import Labels
-from mmsgg.evaluation.rles import (
+from mmsgg.evaluation.overlap import (
     mask_area,
     mask_iou,
     predicted_rles,

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from mmsgg.evaluation.average_precision import KINDS, AveragePrecision
-from mmsgg.evaluation.averages import ImageMeans, image_mean
 from mmsgg.evaluation.groups import GROUPS
-from mmsgg.evaluation.matches import Matches
+from mmsgg.evaluation.matches import ImageMeans, Matches, image_mean
 from mmsgg.evaluation.protocols import KS, Protocol
 
 

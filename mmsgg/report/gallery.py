@@ -1,4 +1,4 @@
-"""The best and the worst images, as pictures inside the page."""
+"""Predictions drawn above their ground truth, and the page's best and worst images."""
 
 import base64
 import io
@@ -7,16 +7,51 @@ from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
+from PIL import Image
 
 from mmsgg.errors import InputError
+from mmsgg.evaluation import relation_hits
 from mmsgg.evaluation.matches import ImageMatch
-from mmsgg.evaluation.rles import mask_size
 from mmsgg.formats.checks import size_fault
-from mmsgg.formats.pictures import MAX_PIXELS, read_picture
+from mmsgg.formats.pictures import read_picture
 from mmsgg.graph import Annotations, SceneGraph
-from mmsgg.report.comparison import DRAWN_K, draw_comparison
+from mmsgg.graph.exports import ranked
+from mmsgg.graph.limits import MAX_PIXELS
+from mmsgg.masks import mask_size
+from mmsgg.visualization import draw_graph
 
+DRAWN_K = 20
 SHOWN = 6
+
+
+def draw_comparison(
+    picture: np.ndarray,
+    prediction: SceneGraph,
+    truth: SceneGraph,
+    protocol: str = "vg",
+    k: int = DRAWN_K,
+) -> Image.Image:
+    """Draws the triplets that count for R@k, and which true ones they find and miss."""
+    hits = relation_hits(truth, prediction, protocol, k)
+    leaders: dict[tuple[int, int], int] = {}
+    for i in ranked(prediction):
+        leaders.setdefault((prediction.relations[i].subject, prediction.relations[i].object), i)
+    # Open Images lets a pair's second predicate hit as well.
+    shown = list(dict.fromkeys([*(i for i, _ in hits), *leaders.values()]))[:k]
+    listed = replace(prediction, relations=[prediction.relations[i] for i in shown])
+    marks = [(shown.index(i), j) for i, j in hits]
+    return draw_graph(picture, _related(listed), truth=truth, hits=marks, max_relations=k)
+
+
+def _related(graph: SceneGraph) -> SceneGraph:
+    """Without the entities that no relation uses, of which a detector has about a hundred."""
+    used = list(dict.fromkeys(end for r in graph.relations for end in (r.subject, r.object)))
+    relations = [
+        replace(r, subject=used.index(r.subject), object=used.index(r.object))
+        for r in graph.relations
+    ]
+    entities = [graph.entities[i] for i in used] or graph.entities
+    return replace(graph, entities=entities, relations=relations)
 
 
 def extremes(images: Sequence[ImageMatch]) -> dict[str, list[ImageMatch]]:

@@ -15,9 +15,8 @@ from mmsgg.evaluation.offline import MatchedFile
 from mmsgg.graph import Annotations, SceneGraph
 from mmsgg.graph.files import mark, writing
 from mmsgg.report import gallery
-from mmsgg.report.chart import recall_chart
-from mmsgg.report.comparison import DRAWN_K
-from mmsgg.report.confusions import confusion_tables, predicate_pairs
+from mmsgg.report.charts import confusion_tables, predicate_pairs, recall_chart
+from mmsgg.report.gallery import DRAWN_K
 
 
 def write_report(

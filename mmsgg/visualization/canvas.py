@@ -1,4 +1,4 @@
-"""Drawing in layout units, which are pixels at scale 1, and the colours of every drawing."""
+"""Shapes, words and colours, in layout units, which are pixels at scale 1."""
 
 from colorsys import hsv_to_rgb
 
@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
 from mmsgg.graph import Box
-from mmsgg.visualization.fonts import stencil
+from mmsgg.visualization.fonts import stencil, text_width
 
 Colour = tuple[int, ...]
 
@@ -16,6 +16,10 @@ _PALETTE = (
     "#5ab0ff #ffa03c #5fd068 #ff7fbf #ffe14d #b592ff #3fdcd3 #ff6f61 #c3ec52 #d9a877 "
     "#b5e2ff #ee82f5 #b4f5cd #ffcfd2 #8d9eff #c4b73a #6fb7a5 #e2d0ff #ffe3b0 #b4bcc8"
 )
+WORD_GAP = 5
+MARGIN, CAPTION_HEIGHT, CAPTION_TEXT = 12, 28, 13
+
+Word = tuple[str, float, Colour]  # Text, size, colour.
 
 
 def entity_colour(index: int) -> Colour:
@@ -68,3 +72,20 @@ class Canvas:
         mask = stencil(text, size * self.scale)
         corner = round(x * self.scale - mask.width / 2), round(y * self.scale - mask.height / 2)
         self._draw.bitmap(corner, mask, colour)
+
+
+def words_width(words: list[Word]) -> float:
+    return sum(text_width(text, size) + WORD_GAP for text, size, _ in words) - WORD_GAP
+
+
+def write_words(canvas: Canvas, x: float, y: float, words: list[Word]) -> None:
+    """Writes a line that starts at x."""
+    for text, size, colour in words:
+        width = text_width(text, size)
+        canvas.text(x + width / 2, y, text, size, colour)
+        x += width + WORD_GAP
+
+
+def write_caption(canvas: Canvas, x: float, top: float, words: list[Word]) -> None:
+    """Writes the line in a band of CAPTION_HEIGHT."""
+    write_words(canvas, x, top + CAPTION_HEIGHT / 2 - 3, words)

@@ -6,11 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mmsgg.visualization.canvas import GREY, INK, WHITE, Canvas, Colour, mix
+from mmsgg.visualization.canvas import (
+    GREY,
+    INK,
+    WHITE,
+    Canvas,
+    Colour,
+    Word,
+    mix,
+    words_width,
+    write_words,
+)
 from mmsgg.visualization.fonts import drawable, text_width
 from mmsgg.visualization.layout import ARROW, Layout, Pair, lay_out
 from mmsgg.visualization.view import Node, View
-from mmsgg.visualization.words import Word, words_width, write_words
 
 NODE_TEXT, LABEL_TEXT, SCORE_TEXT = 15, 14, 11
 NODE_HEIGHT, LINE_HEIGHT, BORDER = 28, 18, 2

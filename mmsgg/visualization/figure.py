@@ -8,18 +8,28 @@ from PIL import Image
 
 from mmsgg.errors import InputError
 from mmsgg.graph import SceneGraph
-from mmsgg.visualization.canvas import GREY, INK, Canvas
-from mmsgg.visualization.checks import SCALES, check_picture, check_range
-from mmsgg.visualization.diagram import HIT, MISS, Verdict, draw_diagram
-from mmsgg.visualization.photograph import draw_photograph, fit
-from mmsgg.visualization.view import Node, View, choose, nodes_of, paired_nodes
-from mmsgg.visualization.words import (
+from mmsgg.visualization.canvas import (
     CAPTION_HEIGHT,
     CAPTION_TEXT,
+    GREY,
+    INK,
     MARGIN,
+    Canvas,
     Word,
     words_width,
     write_caption,
+)
+from mmsgg.visualization.diagram import HIT, MISS, Verdict, draw_diagram
+from mmsgg.visualization.photograph import draw_photograph, fit
+from mmsgg.visualization.view import (
+    SCALES,
+    Node,
+    View,
+    check_picture,
+    check_range,
+    choose,
+    nodes_of,
+    paired_nodes,
 )
 
 MAX_DRAWN = 200

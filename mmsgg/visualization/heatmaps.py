@@ -6,19 +6,20 @@ import numpy as np
 from PIL import Image
 
 from mmsgg.graph import SceneGraph
-from mmsgg.visualization.canvas import GREY, INK, Canvas
-from mmsgg.visualization.checks import SCALES, check_picture, check_range
-from mmsgg.visualization.fonts import drawable
-from mmsgg.visualization.photograph import draw_photograph, fit
-from mmsgg.visualization.view import choose, nodes_of
-from mmsgg.visualization.words import (
+from mmsgg.visualization.canvas import (
     CAPTION_HEIGHT,
     CAPTION_TEXT,
+    GREY,
+    INK,
     MARGIN,
+    Canvas,
     Word,
     words_width,
     write_caption,
 )
+from mmsgg.visualization.fonts import drawable
+from mmsgg.visualization.photograph import draw_photograph, fit
+from mmsgg.visualization.view import SCALES, check_picture, check_range, choose, nodes_of
 
 PANE = 380, 290
 MAX_ROWS = 20

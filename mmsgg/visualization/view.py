@@ -1,4 +1,4 @@
-"""Which part of a graph a drawing shows, and under which names and colours."""
+"""Which part of a graph a drawing shows, under which names and colours, and checks on its input."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -9,6 +9,7 @@ import numpy as np
 from pycocotools import mask as coco
 
 from mmsgg import masks
+from mmsgg.errors import InputError
 from mmsgg.graph import Entity, Rle, SceneGraph
 from mmsgg.graph.exports import entity_names, numbered, one_line, ranked
 from mmsgg.visualization.canvas import Colour, entity_colour
@@ -16,6 +17,7 @@ from mmsgg.visualization.fonts import drawable
 
 # A predicted entity that has no relation needs this score to be drawn.
 CONFIDENT = 0.5
+SCALES = 0.25, 4
 
 
 @dataclass
@@ -109,3 +111,22 @@ def _overlaps(entity: Entity, others: list[Entity]) -> np.ndarray:
         shapes = np.array([e.bbox for e in entities], dtype=float)
         shapes[:, 2:] -= shapes[:, :2]
     return coco.iou(shapes[:1], shapes[1:], [0] * len(others))[0]
+
+
+def check_range(name: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:
+        raise InputError(f"{name} must be from {low} to {high}, not {value}")
+
+
+def check_picture(picture: np.ndarray, graph: SceneGraph) -> None:
+    if picture.dtype != np.uint8 or picture.shape[2:] != (3,) or not picture.size:
+        raise InputError(
+            f"image {graph.key}: a picture is uint8 [H, W, 3], "
+            f"not {picture.dtype} {list(picture.shape)}"
+        )
+    height, width = picture.shape[:2]
+    if graph.width not in (None, width) or graph.height not in (None, height):
+        raise InputError(
+            f"image {graph.key}: the graph is for {graph.width}x{graph.height} pixels, "
+            f"but the picture has {width}x{height}"
+        )

@@ -8,7 +8,7 @@ from pycocotools.cocoeval import COCOeval
 
 from mmsgg import masks
 from mmsgg.errors import InputError
-from mmsgg.evaluation import rles
+from mmsgg.evaluation import overlap
 from mmsgg.graph import Rle
 from tests.helpers.scenes import CAT, DOG, SIDE, entity, graph, reference_case, score
 
@@ -89,7 +89,7 @@ def test_the_bound_that_spares_comparisons_is_never_too_low():
     rng = np.random.default_rng(0)
     shapes = rng.random((300, 4, 5)) < rng.random((300, 1, 1)) ** 2
     encoded = [masks.to_coco(masks.encode(pixels), 4, 5) for pixels in shapes]
-    assert (rles.iou_bound(encoded) >= rles.mask_iou(encoded, encoded)).all()
+    assert (overlap.iou_bound(encoded) >= overlap.mask_iou(encoded, encoded)).all()
 
 
 def test_every_form_of_mask_scores_alike():

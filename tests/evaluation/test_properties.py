@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from mmsgg.evaluation import PROTOCOLS, flat_scores
-from mmsgg.evaluation.misses import OUTCOMES
+from mmsgg.evaluation.analyses import OUTCOMES
 from tests.helpers.scenes import random_pairs, score
 
 ALL = list(PROTOCOLS)

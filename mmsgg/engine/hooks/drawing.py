@@ -16,7 +16,7 @@ from mmsgg.errors import InputError
 from mmsgg.formats.pictures import read_picture
 from mmsgg.graph import Vocabulary
 from mmsgg.registry import HOOKS, VISUALIZERS
-from mmsgg.report.comparison import DRAWN_K, draw_comparison
+from mmsgg.report.gallery import DRAWN_K, draw_comparison
 from mmsgg.visualization import draw_graph
 from mmsgg.visualization.saving import path_for, save_drawing
 

@@ -1,4 +1,8 @@
-"""Mask overlap on run lengths, so that no mask is ever turned into pixels."""
+"""Overlap of boxes and of masks.
+
+A box includes its last row and column, as in the reference evaluators. Masks are compared as run
+lengths, and never turned into pixels.
+"""
 
 from collections.abc import Sequence
 
@@ -8,6 +12,24 @@ from pycocotools import mask as coco
 from mmsgg.errors import InputError
 from mmsgg.graph import Entity, Rle, SceneGraph
 from mmsgg.masks import fault, mask_size, to_coco
+
+
+def box_area(boxes: np.ndarray) -> np.ndarray:
+    """The areas [...] of boxes [..., 4]."""
+    return (boxes[..., 2] - boxes[..., 0] + 1) * (boxes[..., 3] - boxes[..., 1] + 1)
+
+
+def box_iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The IoU of boxes [..., 4] whose leading dimensions broadcast."""
+    width = np.minimum(a[..., 2], b[..., 2]) - np.maximum(a[..., 0], b[..., 0]) + 1
+    height = np.minimum(a[..., 3], b[..., 3]) - np.maximum(a[..., 1], b[..., 1]) + 1
+    shared = np.maximum(width, 0) * np.maximum(height, 0)
+    return shared / (box_area(a) + box_area(b) - shared)
+
+
+def enclosing(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The [N, 4] boxes around each of N pairs of boxes."""
+    return np.hstack([np.minimum(a[:, :2], b[:, :2]), np.maximum(a[:, 2:], b[:, 2:])])
 
 
 def true_rles(truth: SceneGraph) -> list:
@@ -36,12 +58,12 @@ def _rles(
 
 
 def mask_area(rles: list) -> np.ndarray:
-    """[N] pixels."""
+    """The number of pixels [N] in each mask."""
     return np.array([coco.area(rle) for rle in rles], float)
 
 
 def mask_iou(a: list, b: list, wanted: np.ndarray | None = None) -> np.ndarray:
-    """[A, B]. With bool `wanted` [A, B], only those values are computed and the rest are 0."""
+    """The IoU [A, B]. With bool `wanted` [A, B], only those are computed and the rest are 0."""
     if wanted is None:
         return coco.iou(a, b, [False] * len(b)) if a and b else np.zeros((len(a), len(b)))
     iou = np.zeros(wanted.shape)
@@ -52,7 +74,7 @@ def mask_iou(a: list, b: list, wanted: np.ndarray | None = None) -> np.ndarray:
 
 
 def iou_bound(rles: list) -> np.ndarray:
-    """[N, N] values that the IoU cannot pass, from the masks' areas and boxes alone."""
+    """Upper bounds [N, N] on the IoU, from the masks' areas and boxes alone."""
     area, boxes = mask_area(rles), coco.toBbox(rles) if rles else np.zeros((0, 4))
     starts, ends = boxes[:, :2], boxes[:, :2] + boxes[:, 2:]
     sides = np.minimum(ends[:, None], ends) - np.maximum(starts[:, None], starts)
@@ -61,7 +83,7 @@ def iou_bound(rles: list) -> np.ndarray:
 
 
 def shared_pixels(iou: np.ndarray, area_a: np.ndarray, area_b: np.ndarray) -> np.ndarray:
-    """[A, B], recovered from the IoU, which is all that pycocotools gives for many pairs."""
+    """Intersections [A, B], from the IoU, which is all that pycocotools gives for many pairs."""
     return np.rint(iou * (area_a[:, None] + area_b) / (1 + iou))
 
 

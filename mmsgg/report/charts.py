@@ -1,5 +1,6 @@
-"""Which predicates a model gives in place of the true ones."""
+"""The data behind the page's charts: recall against frequency, and confused predicates."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +9,32 @@ import numpy as np
 
 from mmsgg.evaluation.matching import Scene
 
+# The scatter chart's plot area, and the room that a name takes, in its own units.
+WIDTH, HEIGHT, LETTER, LINE = 900, 300, 6.6, 13
 MATRIX_SIZE, LISTED = 20, 12
+
+
+def recall_chart(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    """Recall over log frequency. A point is named if there is room, the commonest first."""
+    logs = [math.log10(max(row["frequency"], 1)) for row in rows]
+    low, high = math.floor(min(logs)), math.floor(max(logs)) + 1
+    points = [
+        {**row, "x": WIDTH * (log - low) / (high - low), "y": HEIGHT * (1 - row["R@100"] / 100)}
+        for row, log in zip(rows, logs, strict=True)
+    ]
+    taken = [(p["x"] - 4, p["x"] + 4, p["y"]) for p in points]
+    for point in points:
+        x, y = point["x"], point["y"]
+        length = LETTER * sum(1 if c.isascii() else 2 for c in point["name"])
+        sides = {"start": (x + 7, x + 7 + length), "end": (x - 7 - length, x - 7)}
+        for side, (left, right) in sides.items():
+            clash = any(left < b and a < right and abs(y - row) < LINE for a, b, row in taken)
+            if left > 0 and right < WIDTH and not clash:
+                taken.append((left, right, y))
+                point["side"] = side
+                break
+    ticks = [(WIDTH * (power - low) / (high - low), 10**power) for power in range(low, high + 1)]
+    return {"width": WIDTH, "height": HEIGHT, "points": points, "ticks": ticks}
 
 
 def predicate_pairs(scene: Scene) -> Iterator[tuple[int, int]]:
