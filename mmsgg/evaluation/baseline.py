@@ -1,4 +1,4 @@
-"""The score to beat: a guess from label pairs alone, which never looks at a picture."""
+"""The score to beat: a guess from label pairs alone, which never looks at an image."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable

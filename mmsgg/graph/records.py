@@ -29,7 +29,7 @@ class Rle(Struct, gc=False):
 
 
 class Entity(Struct, gc=False, omit_defaults=True):
-    """A thing in a picture. `bbox` is x1, y1, x2, y2 in the upright picture's pixels."""
+    """A thing in an image. `bbox` is x1, y1, x2, y2 in the upright image's pixels."""
 
     label: str
     bbox: Box
@@ -48,7 +48,7 @@ class Relation(Struct, gc=False, omit_defaults=True):
 
 
 class SceneGraph(Struct, gc=False, omit_defaults=True, kw_only=True):
-    """The entities and relations of one picture.
+    """The entities and relations of one image.
 
     `segments` is a panoptic model's non-overlapping segmentation, which only PQ reads. A prediction
     states its `task` where it was given more than the image: "sgcls" or "predcls". It is `cut` if

@@ -20,7 +20,7 @@ from mmsgg.formats.pictures import picture_size, read_picture, to_pixels
 
 InMemory = bytes | bytearray | np.ndarray | Image.Image
 Input = str | os.PathLike | InMemory
-# The last row cannot be read. Listing it makes such a picture a named failure, not a silent gap.
+# The last row cannot be read. Listing it makes such an image a named failure, not a silent gap.
 SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"),
     *(".heic", ".heif", ".avif", ".jxl"),
@@ -29,7 +29,7 @@ SUFFIXES = {
 
 @dataclass(slots=True)
 class Source:
-    """One picture, not yet decoded. One that is in memory has its position as its id."""
+    """One image, not yet decoded. One that is in memory has its position as its id."""
 
     image_id: str | int
     content: str | InMemory
@@ -85,7 +85,7 @@ def _text(path: str) -> str:
 
 
 def is_picture(path: str) -> bool:
-    """Whether a file is named as a picture, sound or not, or else reads as one."""
+    """Whether a file is named as an image, sound or not, or else reads as one."""
     if Path(path).suffix.lower() in SUFFIXES:
         return True
     try:
@@ -97,14 +97,14 @@ def is_picture(path: str) -> bool:
 def find_pictures(
     inputs: Input | Iterable[Input], wanted: Callable[[str], bool] | None = None
 ) -> list[Source]:
-    """The pictures in order; those of a folder or a glob are sorted by path.
+    """The images in order; those of a folder or a glob are sorted by path.
 
     An id is the path below the folder that was given, or a file's name. If that would give two
     files one id, all ids are paths below the folder that holds every file.
 
     Args:
         wanted: decides on every file. Without it, a named file is always taken, and of the files
-            in a folder or a glob, the pictures.
+            in a folder or a glob, the images.
     """
     is_batch = isinstance(inputs, np.ndarray) and inputs.ndim == 4
     # A tensor is refused as a whole, and not row by row.

@@ -1,4 +1,4 @@
-"""A predicted graph that knows its picture."""
+"""A predicted graph that knows its image."""
 
 import io
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Prediction(SceneGraph, gc=True, dict=True):
-    """A record that prints as triplets, shows as a picture in a notebook, and converts.
+    """A record that prints as triplets, shows its drawing in a notebook, and converts.
 
     Attributes:
         source: where the pixels are. A file is read again for drawing, and not kept in memory.
@@ -35,7 +35,7 @@ class Prediction(SceneGraph, gc=True, dict=True):
     node_features = edge_features = attention = None
 
     def draw(self, **options: Any) -> Image.Image:
-        """The picture beside its graph. The options are `draw_graph`'s."""
+        """The image beside its graph. The options are `draw_graph`'s."""
         return draw_graph(self.source.read(), self, **options)
 
     def draw_attention(self, **options: Any) -> Image.Image:

@@ -72,14 +72,14 @@ def _recall(image: ImageMatch) -> float:
 def figure(
     image: ImageMatch, prediction: SceneGraph, truths: Annotations, index: int, protocol: str
 ) -> dict[str, Any]:
-    """One entry of the gallery. Without a usable picture, the boxes are drawn on grey."""
+    """One entry of the gallery. Without a usable image, the boxes are drawn on grey."""
     truth, note = truths[index], ""
     try:
         picture = read_picture(truths.picture_path(index))
         if cause := size_fault(truth, picture.shape[1], picture.shape[0]):
             raise InputError(cause)
     except InputError:
-        picture, note = _blank(truth), "its picture is missing, unreadable or of another size"
+        picture, note = _blank(truth), "its image is missing, unreadable or of another size"
     # Scoring does not depend on a prediction's stated size, so drawing must not either.
     prediction = replace(prediction, width=None, height=None)
     if protocol in ("vg", "oiv6"):  # Boxes were compared, and nothing has checked these masks.

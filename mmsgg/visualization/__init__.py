@@ -1,4 +1,4 @@
-"""Pictures and charts of scene graph records."""
+"""Drawings and charts of scene graph records."""
 
 from mmsgg.visualization.figure import draw_graph
 from mmsgg.visualization.heatmaps import draw_attention

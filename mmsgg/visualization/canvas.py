@@ -36,7 +36,7 @@ def mix(colour: Colour, other: Colour, share: float) -> Colour:
 
 
 class Canvas:
-    """A picture that has `scale` pixels to a layout unit."""
+    """An image that has `scale` pixels to a layout unit."""
 
     def __init__(self, image: Image.Image, scale: float) -> None:
         self.image, self.scale = image, scale

@@ -57,7 +57,7 @@ def draw_graph(
     max_entities: int = 15,
     scale: float = 1.0,
 ) -> Image.Image:
-    """Draws a picture with its boxes or masks beside a node-link graph in the same colours.
+    """Draws an image with its boxes or masks beside a node-link graph in the same colours.
 
     A caption counts whatever is left out.
 
@@ -68,7 +68,7 @@ def draw_graph(
         hits: The matches, as (position in `graph.relations`, position in `truth.relations`).
             They are marked in both rows, and the other true relations are marked as missed.
         max_relations: How many relations to draw, up to 200: the best, or without scores those
-            with the picture's rarest predicates.
+            with the image's rarest predicates.
         max_entities: Entities that have no relation (any, if no relation is drawn) are added
             while there are fewer than this many, up to 200. Those scored below 0.5 are not.
         scale: Resolution, from 0.25 to 4. At 1 the photograph is 440 to 640 pixels high; 2 or 3

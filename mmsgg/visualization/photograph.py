@@ -14,12 +14,12 @@ from mmsgg.visualization.view import Node, area
 TAG_TEXT, TAG_HEIGHT, OUTLINE = 13, 19, 2.6
 # A thin strip gets white space around it, for its tags.
 MIN_SIDE = 260
-# A mask that fills the picture is tinted least, or sky and grass would drown the photograph.
+# A mask that fills the image is tinted least, or sky and grass would drown the photograph.
 MASK_OPACITIES = 0.5, 0.22
 
 
 def fit(picture: np.ndarray, width: float, height: float) -> Image.Image:
-    """The picture at the largest size within width x height."""
+    """The image at the largest size within width x height."""
     zoom = min(width / picture.shape[1], height / picture.shape[0])
     size = max(1, round(picture.shape[1] * zoom)), max(1, round(picture.shape[0] * zoom))
     return Image.fromarray(picture).resize(size, Image.Resampling.BICUBIC, reducing_gap=1.5)

@@ -69,7 +69,7 @@ def test_the_page_stands_alone_and_names_stay_text(evaluate, tmp_path, with_pict
     for source in sources:
         data = base64.b64decode(source.removeprefix("data:image/jpeg;base64,"))
         assert Image.open(io.BytesIO(data)).width > 400
-    assert any("picture is missing" in word for word in page.words) != with_picture
+    assert any("image is missing" in word for word in page.words) != with_picture
 
 
 def test_the_page_has_the_scores_the_confusions_and_the_extremes(evaluate, tmp_path, capsys):

@@ -38,7 +38,7 @@ class SceneGraphVisualizer(Visualizer):
     def draw(
         self, image: np.ndarray, sample: Any, vocabulary: Vocabulary, protocol: str | None = "vg"
     ) -> Image.Image:
-        """A model's output on its RGB picture; with a protocol, above any ground truth."""
+        """A model's output on its RGB image; with a protocol, above any ground truth."""
         graph, truth = to_graph(sample, vocabulary), sample.get("gt_graph")
         if truth is None or protocol is None:
             return draw_graph(image, graph, max_relations=self.k)
