@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from mmsgg import __version__
+from mmsgg.cli.process import tune_process
 from mmsgg.errors import InputError, NonFiniteError
 
 # These end a command with their message alone.
@@ -43,6 +44,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
+    tune_process()
     args = parse(sys.argv[1:] if argv is None else argv)
     return exit_status(args.run, args)
 
