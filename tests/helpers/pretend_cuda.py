@@ -237,7 +237,7 @@ def install():
     answers |= {"get_device_name": "pretend GPU", "get_device_capability": (8, 0)}
     answers |= {"is_bf16_supported": True, "is_current_stream_capturing": False}
     answers |= {"max_memory_allocated": 0, "reset_peak_memory_stats": None}
-    answers |= {"device": nullcontext()}
+    answers |= {"get_arch_list": ["sm_80"], "device": nullcontext()}
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *args, answer=answer, **kwargs: answer)
     # Another seed than the host's, so that code which mixes the two generators up gets caught.
