@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from mmdet.structures import DetDataSample, SampleList
@@ -18,6 +19,7 @@ from torch import Tensor
 from mmsgg.models.assigners import UNMATCHED
 from mmsgg.models.finite import total_cost
 from mmsgg.models.losses import shared_count
+from mmsgg.models.transfers import upload, uploading_ahead
 
 
 @dataclass
@@ -32,13 +34,13 @@ class BoxOutputs:
 
 
 def box_scale(shape: Sequence[int], like: Tensor) -> Tensor:
-    """[4] what turns a normalised box into pixels of a (height, width) picture."""
-    return like.new_tensor([shape[1], shape[0], shape[1], shape[0]])
+    """The factors [4] that turn a normalised box into pixels of a (height, width) image."""
+    return upload([shape[1], shape[0], shape[1], shape[0]], like)
 
 
 @torch.no_grad()
 def box_cost(terms: Sequence, outputs: BoxOutputs, index: int, sample: DetDataSample) -> Tensor:
-    """[L, M, N] the sum of mmdet's match costs `terms` for image `index`."""
+    """The sum [L, M, N] of mmdet's match costs `terms` for image `index`."""
     logits, boxes = outputs.logits[:, index], outputs.boxes[:, index]
     predicted = InstanceData(
         scores=logits.flatten(0, 1),
@@ -46,9 +48,10 @@ def box_cost(terms: Sequence, outputs: BoxOutputs, index: int, sample: DetDataSa
     )
     meta = {"img_shape": sample.img_shape}
     costs: dict[str, Tensor] = {}
-    for term in terms:
-        name = type(term).__name__
-        costs[name] = term(predicted, sample.gt_instances, meta) + costs.get(name, 0)
+    with uploading_ahead(boxes):
+        for term in terms:
+            name = type(term).__name__
+            costs[name] = term(predicted, sample.gt_instances, meta) + costs.get(name, 0)
     return total_cost(costs, sample).unflatten(0, logits.shape[:2]).mT
 
 
@@ -66,37 +69,48 @@ def box_losses(
             UNMATCHED. Other queries are background.
         counted: [B, N] the queries that have a class loss; by default, all.
     """
-    layers, images, queries = outputs.logits.shape[:3]
-    where, labels, targets, scales = _targets(matches, samples, outputs.boxes)
-    classes = labels.new_full((layers, images, queries), head.num_classes).index_put_(where, labels)
-    weights = outputs.boxes.new_ones(images, queries) if counted is None else counted.float()
+    logits, match = outputs.logits, torch.cat(matches, dim=-1)
+    images, labels, targets, scales = _entities(samples, outputs.boxes)
+    where = torch.arange(len(match), device=match.device)[:, None, None], images, match
+    classes = matched_classes(logits, where, labels, head.num_classes)
+    weights = logits.new_ones(logits.shape[1:3]) if counted is None else counted.float()
 
-    positives = len(labels) / layers
+    matched = (match != UNMATCHED).flatten()
+    positives = matched.sum() / len(match)
     class_count = positives + (weights.sum() - positives) * head.bg_cls_weight
+    losses = {"loss_cls": _class_loss(head, logits, classes, weights, class_count)}
     boxes, count = outputs.boxes[where], shared_count(positives, weights)
-    corners = bbox_cxcywh_to_xyxy(boxes) * scales
-    centres = bbox_xyxy_to_cxcywh(targets / scales)
-    return {
-        "loss_cls": _class_loss(head, outputs.logits, classes, weights, class_count),
-        "loss_bbox": head.loss_bbox(boxes, centres, avg_factor=count),
-        "loss_iou": head.loss_iou(corners, targets, avg_factor=count),
+    compared = {
+        "loss_bbox": (boxes, bbox_xyxy_to_cxcywh(targets / scales)),
+        "loss_iou": (bbox_cxcywh_to_xyxy(boxes) * scales, targets),
     }
+    for name, (predicted, true) in compared.items():
+        pair = predicted.flatten(0, 2), true.expand_as(predicted).flatten(0, 2)
+        # Masked here, since mmdet's losses read any weights that they are given on the host.
+        each = getattr(head, name)(*pair, reduction_override="none")
+        losses[name] = ((each.sum(1) if each.dim() > 1 else each) * matched).sum() / count
+    return losses
 
 
-def _targets(
-    matches: list[Tensor], samples: SampleList, like: Tensor
-) -> tuple[tuple[Tensor, ...], Tensor, Tensor, Tensor]:
-    """For the T matched queries: their (layer, image, query), and their entities' labels [T],
-    pixel corners [T, 4] and picture sizes [T, 4]."""
-    sizes = torch.tensor([match.shape[-1] for match in matches], device=like.device)
-    image_of = torch.repeat_interleave(sizes)
-    match = torch.cat(matches, dim=-1)
-    layer, group, entity = (match != UNMATCHED).nonzero(as_tuple=True)
+def matched_classes(logits: Tensor, where: tuple, labels: Tensor, background: int) -> Tensor:
+    """The class [L, B, N] that each query of `logits` [L, B, N, C] should predict.
+
+    `where` indexes the layer, image and query of each of `labels`. Other queries are background.
+    """
+    layers, images, queries = logits.shape[:3]
+    # UNMATCHED is -1, so such labels land in a spare last column.
+    classes = labels.new_full((layers, images, queries + 1), background)
+    return classes.index_put_(where, labels)[..., :-1]
+
+
+def _entities(samples: SampleList, like: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """For the batch's E true entities: their images [E], labels [E], pixel corners [E, 4], and
+    the `box_scale` of their images [E, 4]."""
     labels = torch.cat([sample.gt_instances.labels for sample in samples])
     boxes = torch.cat([sample.gt_instances.bboxes for sample in samples])
-    scales = torch.stack([box_scale(sample.img_shape, like) for sample in samples])
-    image = image_of[entity]
-    return (layer, image, match[layer, group, entity]), labels[entity], boxes[entity], scales[image]
+    images = np.repeat(np.arange(len(samples)), [len(sample.gt_instances) for sample in samples])
+    scales = np.array([[*sample.img_shape[1::-1]] * 2 for sample in samples])[images]
+    return upload(images, labels), labels, boxes, upload(scales, like)
 
 
 def _class_loss(
@@ -107,4 +121,5 @@ def _class_loss(
         # Given class indices on CUDA, mmdet's focal loss would call a compiled op.
         classes, weights = F.one_hot(classes, head.num_classes + 1)[:, :-1], weights[:, None]
     divisor = shared_count(count, logits)
-    return head.loss_cls(logits.flatten(0, 2), classes, weights, avg_factor=divisor)
+    with uploading_ahead(logits):
+        return head.loss_cls(logits.flatten(0, 2), classes, weights, avg_factor=divisor)

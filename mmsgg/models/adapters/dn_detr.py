@@ -11,6 +11,7 @@ from mmdet.structures.bbox import bbox_xyxy_to_cxcywh
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from mmsgg.models.adapters.box_losses import box_scale
 from mmsgg.models.assigners import UNMATCHED
 from mmsgg.registry import MODELS
 
@@ -87,7 +88,8 @@ class DNDETR(DABDETR):
         filled = filled.repeat(1, self.num_groups)
         for name, extra in ("query", self.label_embedding(labels)), ("query_pos", boxes):
             decoder_inputs[name] = torch.cat([extra, decoder_inputs[name]], dim=1)
-        decoder_inputs["hidden"] = self._hidden(filled, width, decoder_inputs["query"].shape[1])
+        total = decoder_inputs["query"].shape[1]
+        decoder_inputs["hidden"] = self._attention_mask(filled, width, total)
 
         starts = torch.arange(self.num_groups, device=labels.device)[:, None] * width
         entities = [torch.arange(len(s.gt_instances), device=labels.device) for s in samples]
@@ -101,9 +103,9 @@ class DNDETR(DABDETR):
         """
         labels, boxes = [], []
         for sample in samples:
-            truth, (height, width) = sample.gt_instances, sample.img_shape
+            truth = sample.gt_instances
             labels.append(truth.labels[: self.num_queries])
-            scale = truth.bboxes.new_tensor([width, height, width, height])
+            scale = box_scale(sample.img_shape, truth.bboxes)
             boxes.append(truth.bboxes[: self.num_queries] / scale)
         padded = pad_sequence(labels, batch_first=True, padding_value=-1)
         centres = bbox_xyxy_to_cxcywh(pad_sequence(boxes, batch_first=True))
@@ -118,7 +120,7 @@ class DNDETR(DABDETR):
         reach = torch.cat([boxes[..., 2:] / 2, boxes[..., 2:]], dim=-1) * self.box_noise
         return labels, inverse_sigmoid(boxes + (2 * torch.rand_like(boxes) - 1) * reach, eps=1e-3)
 
-    def _hidden(self, filled: Tensor, width: int, total: int) -> Tensor:
+    def _attention_mask(self, filled: Tensor, width: int, total: int) -> Tensor:
         """Which keys each query may not see: other groups, which hold the answer, and padding."""
         position = torch.arange(total, device=filled.device)
         noised = position < filled.shape[1]

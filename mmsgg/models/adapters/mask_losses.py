@@ -1,8 +1,9 @@
 """A Mask2Former head's own costs and losses, for all layers at once and under any matching.
 
-A mask is its query's embedding times the mask features, and bilinear sampling is linear. Costs so
-sample the features once, and losses compute only the masks of matched queries, where mmdet holds
-every mask of every layer. This calls the head's cost and loss modules; tests hold the two equal.
+A mask is its query's embedding times the mask features, and bilinear sampling is linear, so the
+costs sample the features once, and the losses compute only the masks of matched queries. mmdet
+holds every mask of every layer. This calls the head's cost and loss modules; tests hold the two
+equal.
 """
 
 from dataclasses import dataclass
@@ -16,9 +17,11 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmsgg.errors import InputError
+from mmsgg.models.adapters.box_losses import matched_classes
 from mmsgg.models.assigners import UNMATCHED
 from mmsgg.models.finite import total_cost
 from mmsgg.models.losses import shared_count
+from mmsgg.models.transfers import upload, uploading_ahead
 
 BLOCK = 4_000_000  # Mask values that are costed at once; each cost makes several copies of them.
 
@@ -35,7 +38,7 @@ class MaskOutputs:
 
 
 def mask_logits(embeddings: Tensor, features: Tensor) -> Tensor:
-    """[..., h, w] the masks of `embeddings` [..., D] on one image's `features` [D, h, w]."""
+    """The masks [..., h, w] of `embeddings` [..., D] on one image's `features` [D, h, w]."""
     return (embeddings @ features.flatten(1)).unflatten(-1, features.shape[1:])
 
 
@@ -43,7 +46,7 @@ def mask_logits(embeddings: Tensor, features: Tensor) -> Tensor:
 def mask_cost(
     head: Mask2FormerHead, outputs: MaskOutputs, index: int, sample: DetDataSample
 ) -> Tensor:
-    """[L, M, N] the sum of the head's match costs for image `index`."""
+    """The sum [L, M, N] of the head's match costs for image `index`."""
     logits, features = outputs.logits[:, index], outputs.features[index]
     truth = _true_masks(sample, outputs)
     if head.num_points:
@@ -73,74 +76,71 @@ def mask_losses(
     Args:
         matches: each image's [L, M]: the query of each entity in each layer, or UNMATCHED.
     """
-    logits = outputs.logits
-    classes = logits.new_full(logits.shape[:3], head.num_classes, dtype=torch.long)
+    logits, match = outputs.logits, torch.cat(matches, dim=1)
+    layers = torch.arange(len(logits), device=logits.device)[:, None]
     parts = []
     # Unbound once, since each indexing would get a gradient as large as the whole batch.
     images = zip(outputs.embeddings.unbind(1), outputs.features, matches, samples, strict=True)
-    for index, (embeddings, features, match, sample) in enumerate(images):
-        layer, entity = (match != UNMATCHED).nonzero(as_tuple=True)
-        query = match[layer, entity]
-        classes[layer, index, query] = sample.gt_instances.labels[entity]
-        predicted = mask_logits(embeddings[layer, query], features)
-        parts.append((layer, *_compared(head, predicted, _true_masks(sample, outputs), entity)))
-    layer, predicted, truth = (torch.cat(part) for part in zip(*parts, strict=True))
+    for index, (embeddings, features, queries, sample) in enumerate(images):
+        labels, predicted = sample.gt_instances.labels, embeddings[layers, queries].transpose(0, 1)
+        compared = _compared(head, mask_logits(predicted, features), _true_masks(sample, outputs))
+        parts.append((torch.full_like(labels, index), labels, *compared))
+    image_of, labels, predicted, truth = (torch.cat(part) for part in zip(*parts, strict=True))
 
-    count = shared_count(len(layer) / len(logits), logits)
+    classes = matched_classes(logits, (layers, image_of, match), labels, head.num_classes)
+    matched = match.T != UNMATCHED
+    count = shared_count(matched.sum() / len(logits), logits)
     terms = {"loss_cls": _class_loss(head, logits, classes)}
     for name, loss in ("loss_mask", head.loss_mask), ("loss_dice", head.loss_dice):
-        each = loss(predicted, truth, reduction_override="none")
+        each = loss(predicted.flatten(0, 1), truth.flatten(0, 1), reduction_override="none")
         each = each.mean(1) if each.dim() > 1 else each
-        terms[name] = each.new_zeros(len(logits)).index_add(0, layer, each) / count
+        terms[name] = (each.view_as(matched) * matched).sum(0) / count
     earlier = torch.stack(list(terms.values()))[:, :-1].sum()
     return {name: term[-1] for name, term in terms.items()} | {"loss_aux": earlier}
 
 
 def _class_loss(head: Mask2FormerHead, logits: Tensor, classes: Tensor) -> Tensor:
-    """[L]. Every layer matches equally many queries, so one divisor serves for all."""
-    each = head.loss_cls(logits.flatten(0, 2), classes.flatten(), reduction_override="none")
-    total_weight = logits.new_tensor(head.class_weight)[classes].sum() / len(logits)
+    """The loss [L] of each layer. All match equally many queries, so they share one divisor."""
+    with uploading_ahead(logits):
+        each = head.loss_cls(logits.flatten(0, 2), classes.flatten(), reduction_override="none")
+    total_weight = upload(head.class_weight, logits)[classes].sum() / len(logits)
     return each.view(len(logits), -1).sum(1) / shared_count(total_weight, logits)
 
 
-def _compared(
-    head: Mask2FormerHead, predicted: Tensor, truth: Tensor, entity: Tensor
-) -> tuple[Tensor, Tensor]:
-    """[T, K] each: `predicted` [T, h, w], and their `entity` [T] of `truth` [M, H, W], at the
-    points that the loss looks at."""
+def _compared(head: Mask2FormerHead, predicted: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """The values [M, L, K] of `predicted` [M, L, h, w] and of `truth` [M, H, W], at the K points
+    that the loss looks at."""
     if not head.num_points:
-        return predicted.flatten(1), _shrunk(truth, predicted).flatten(1)[entity]
+        return predicted.flatten(2), _shrunk(truth, predicted)[:, None].expand_as(
+            predicted
+        ).flatten(2)
+    shape = *predicted.shape[:2], head.num_points
     if not len(predicted):
-        nothing = predicted.reshape(0, head.num_points)
-        return nothing, nothing.detach()
+        return predicted.reshape(shape), predicted.new_zeros(shape)
+    masks = predicted.flatten(0, 1)[:, None]
     with torch.no_grad():
         ratios = head.oversample_ratio, head.importance_sample_ratio
-        points = get_uncertain_point_coords_with_randomness(
-            predicted[:, None], None, head.num_points, *ratios
-        )
-        targets = points.new_empty(points.shape[:2])
-        # Mask by mask, so that no true mask is copied for each layer.
-        for row, mask in enumerate(truth):
-            own = points[entity == row]
-            targets[entity == row] = _at(mask.expand(len(own), 1, -1, -1), own)[:, 0]
-    return _at(predicted[:, None], points)[:, 0], targets
+        points = get_uncertain_point_coords_with_randomness(masks, None, head.num_points, *ratios)
+        # All layers' points at once, so that no true mask is copied for each layer.
+        targets = _at(truth[:, None], points.view(len(truth), -1, 2))
+    return _at(masks, points).view(shape), targets.view(shape)
 
 
 def _true_masks(sample: DetDataSample, outputs: MaskOutputs) -> Tensor:
-    """[M, H, W] float, padded as the batch is."""
+    """The sample's masks [M, H, W] as floats, padded as the batch is."""
     if "masks" not in sample.gt_instances:
         raise InputError("a panoptic model trains on masks: give LoadSceneGraph with_mask=True")
-    masks = torch.as_tensor(sample.gt_instances.masks.masks, device=outputs.features.device)
+    masks = upload(sample.gt_instances.masks.masks, outputs.features, torch.uint8)
     padded = outputs.features.new_zeros(len(masks), *outputs.padded_shape)
     padded[:, : masks.shape[1], : masks.shape[2]] = masks
     return padded
 
 
 def _shrunk(masks: Tensor, like: Tensor) -> Tensor:
-    """[M, h, w] the share of each cell of `like` [..., h, w] that `masks` [M, H, W] cover."""
+    """The share [M, h, w] of each cell of `like` [..., h, w] that `masks` [M, H, W] cover."""
     return F.adaptive_avg_pool2d(masks[:, None], (like.shape[-2], like.shape[-1]))[:, 0]
 
 
 def _at(maps: Tensor, points: Tensor) -> Tensor:
-    """[B, C, K] `maps` [B, C, h, w] at `points` [B, K, 2], given as fractions x and y."""
+    """Samples `maps` [B, C, h, w] at `points` [B, K, 2], fractions x and y, giving [B, C, K]."""
     return F.grid_sample(maps, 2 * points[:, None] - 1, align_corners=False)[:, :, 0]

@@ -10,10 +10,11 @@ predicted probability, as DETR's class cost is.
 """
 
 import torch
-from mmdet.structures import DetDataSample
+from mmdet.structures import SampleList
 from torch import Tensor
 
-from mmsgg.models.assigners import UNMATCHED, solve
+from mmsgg.models.assigners import UNMATCHED, solve_all
+from mmsgg.models.dsgg.edges import Edges
 from mmsgg.models.finite import total_cost
 from mmsgg.registry import TASK_UTILS
 
@@ -22,34 +23,31 @@ from mmsgg.registry import TASK_UTILS
 class EntityAssigner:
     """Ordinary DETR matching, which does not look at relations."""
 
-    def assign(
-        self, entity_cost: Tensor, scores: Tensor, edges: Tensor, sample: DetDataSample
-    ) -> Tensor:
-        """Matches one image.
+    def assign(self, costs: list[Tensor], scores: Tensor, samples: SampleList) -> list[Tensor]:
+        """Matches a batch.
 
         Args:
-            entity_cost: [M, N].
-            scores: [N, N, P] predicted probabilities.
-            edges: [R, 3] distinct true (subject, object, predicate), without self-relations.
+            costs: each image's [M, N] entity cost.
+            scores: [B, N, N, P] predicted probabilities.
 
         Returns:
-            [M] each entity's query, or UNMATCHED.
+            each image's [M]: the query of each entity, or UNMATCHED.
         """
-        return solve(entity_cost)
+        return solve_all(costs)
 
 
 class _BoundAssigner(EntityAssigner):
     def __init__(self, weight: float = 1.0) -> None:
         self.weight = weight
 
-    def assign(
-        self, entity_cost: Tensor, scores: Tensor, edges: Tensor, sample: DetDataSample
-    ) -> Tensor:
-        bound = self.weight * self.bound(entity_cost, scores, edges)
-        return solve(total_cost({"entity": entity_cost, "relation": bound}, sample))
+    def assign(self, costs: list[Tensor], scores: Tensor, samples: SampleList) -> list[Tensor]:
+        bounds = self.weight * self.bound(costs, scores, Edges.of(samples))
+        images = zip(costs, bounds.split([len(cost) for cost in costs]), samples, strict=True)
+        return solve_all([total_cost({"entity": c, "relation": b}, s) for c, b, s in images])
 
-    def bound(self, entity_cost: Tensor, scores: Tensor, edges: Tensor) -> Tensor:
-        """[M, N] each entity's share of the edge costs, at most, if it takes each query."""
+    def bound(self, costs: list[Tensor], scores: Tensor, edges: Edges) -> Tensor:
+        """For each of the batch's E entities and each query, the most [E, N] that the entity's
+        share of the edge costs can be if it takes that query."""
         raise NotImplementedError
 
 
@@ -61,12 +59,10 @@ class WorstPartnerAssigner(_BoundAssigner):
     so the bound is almost flat and seldom changes the entity matching.
     """
 
-    def bound(self, entity_cost: Tensor, scores: Tensor, edges: Tensor) -> Tensor:
-        subjects, objects, predicates = edges.unbind(1)
-        itself = torch.eye(len(scores), dtype=torch.bool, device=scores.device)
-        others = scores.masked_fill(itself[..., None], 1.0)
-        leaving, entering = -others.amin(1).T, -others.amin(0).T  # [P, N] each
-        return _share(entity_cost, subjects, leaving[predicates], objects, entering[predicates])
+    def bound(self, costs: list[Tensor], scores: Tensor, edges: Edges) -> Tensor:
+        itself = torch.eye(scores.shape[1], dtype=torch.bool, device=scores.device)
+        cost = _edge_costs(scores, edges).masked_fill(itself, -1.0)
+        return _shares(costs, edges, edges.distinct(), cost.amax(2), cost.amax(1))
 
 
 @TASK_UTILS.register_module()
@@ -78,22 +74,28 @@ class AnchoredAssigner(_BoundAssigner):
     The bound is the mean of the two.
     """
 
-    def bound(self, entity_cost: Tensor, scores: Tensor, edges: Tensor) -> Tensor:
-        anchors = solve(entity_cost)[edges[:, :2]]
-        anchored = (anchors != UNMATCHED).all(1)
-        subjects, objects, predicates = edges[anchored].unbind(1)
-        a0, b0 = anchors[anchored].unbind(1)
-        cost = -scores.permute(2, 0, 1)[predicates]  # [R, N, N]
+    def bound(self, costs: list[Tensor], scores: Tensor, edges: Edges) -> Tensor:
+        anchors = torch.cat(solve_all(costs))[edges.ends]
+        a0, b0 = anchors.unbind(1)
+        cost = _edge_costs(scores, edges)
         each = torch.arange(len(cost), device=cost.device)
         column, row = cost[each, :, b0], cost[each, a0]  # [R, N] each
         leaving = column + (cost - row[:, None, :]).amax(2)
         entering = row + (cost - column[:, :, None]).amax(1)
-        return _share(entity_cost, subjects, leaving, objects, entering)
+        counted = edges.distinct((anchors != UNMATCHED).all(1))
+        return _shares(costs, edges, counted, leaving, entering)
 
 
-def _share(
-    like: Tensor, subjects: Tensor, leaving: Tensor, objects: Tensor, entering: Tensor
+def _edge_costs(scores: Tensor, edges: Edges) -> Tensor:
+    """The cost [R, N, N] of putting each edge on each pair of queries."""
+    return -scores.permute(0, 3, 1, 2)[edges.images, edges.predicates]
+
+
+def _shares(
+    costs: list[Tensor], edges: Edges, counted: Tensor, leaving: Tensor, entering: Tensor
 ) -> Tensor:
-    """Sums half of each edge's [R, N] terms into the rows of its two entities."""
-    bound = torch.zeros_like(like).index_add_(0, subjects, leaving, alpha=0.5)
-    return bound.index_add_(0, objects, entering, alpha=0.5)
+    """Gives half of each counted edge's `leaving` [R, N] to its subject's row, and half of its
+    `entering` [R, N] to its object's."""
+    halves = torch.stack([leaving, entering], 1) * counted[:, None, None] / 2
+    bound = leaving.new_zeros(sum(map(len, costs)), leaving.shape[1])
+    return bound.index_add_(0, edges.ends.flatten(), halves.flatten(0, 1))

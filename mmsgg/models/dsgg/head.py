@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 from mmdet.models.layers import MLP
-from mmdet.structures import DetDataSample, SampleList
+from mmdet.structures import SampleList
 from mmengine.model import bias_init_with_prob
 from torch import Tensor, nn
 
 from mmsgg.models.assigners import UNMATCHED
+from mmsgg.models.dsgg.edges import Edges
 from mmsgg.models.losses import shared_count
 from mmsgg.models.relation_head import RelationHead
 from mmsgg.models.structures import Candidates, Queries
@@ -46,7 +47,7 @@ class RelationFilter(nn.Module):
         self.object = nn.Linear(embed_dims, embed_dims)
 
     def forward(self, features: Tensor) -> Tensor:
-        """[B, N, D] to logits [B, N, N]."""
+        """The logits [B, N, N] of all ordered pairs of `features` [B, N, D]."""
         return self.subject(features) @ self.object(features).mT / math.sqrt(features.shape[-1])
 
 
@@ -75,7 +76,7 @@ class DSGGHead(RelationHead):
         filter_loss_weight: float = 0.0,
     ) -> None:
         super().__init__(embed_dims, num_classes, num_predicates)
-        # The two halves of one layer over [subject; object], which is so never concatenated.
+        # The two halves of one layer over [subject; object], so that no pair is concatenated.
         self.subject = nn.Linear(embed_dims, hidden_dims)
         self.object = nn.Linear(embed_dims, hidden_dims, bias=False)
         sizes = {"hidden_dims": hidden_dims, "num_classes": num_classes}
@@ -107,22 +108,24 @@ class DSGGHead(RelationHead):
     def assign(
         self, output: DenseRelations, costs: list[Tensor], samples: SampleList
     ) -> list[Tensor]:
-        return [
-            self.assigner.assign(cost, scores, self._edges(sample), sample)
-            for cost, scores, sample in zip(costs, output.scores, samples, strict=True)
-        ]
+        return self.assigner.assign(costs, output.scores, samples)
 
     def loss(
         self, output: DenseRelations, matches: list[Tensor], samples: SampleList
     ) -> dict[str, Tensor]:
-        entries, ignored = _true_entries(matches, samples)
-        true = _distinct(entries[~ignored], output.scores.shape).unbind(1)
-        log_positives = F.logsigmoid(output.logits[true]) + F.logsigmoid(output.gate[true[:3]])
-        negatives = output.scores.index_put(tuple(entries.T), output.scores.new_zeros(()))
+        edges = Edges.of(samples)
+        ends = torch.cat(matches)[edges.ends]
+        matched = (ends != UNMATCHED).all(1)
+        # An edge with an unmatched end goes to the diagonal, which no loss looks at.
+        pairs = edges.images, *(ends * matched[:, None]).unbind(1)
+        true = *pairs, edges.predicates
+        log_positives = F.logsigmoid(output.logits[true]) + F.logsigmoid(output.gate[pairs])
+        negatives = output.scores.index_put(true, output.scores.new_zeros(()))
         negatives.diagonal(dim1=1, dim2=2).zero_()
-        losses = {"loss_relation": self.loss_relation(negatives, log_positives)}
+        counted = edges.distinct(matched & ~edges.ignored)
+        losses = {"loss_relation": self.loss_relation(negatives, log_positives, counted)}
         if self.filter_loss_weight:
-            losses["loss_filter"] = self.filter_loss_weight * _filter_loss(output.gate, entries)
+            losses["loss_filter"] = self.filter_loss_weight * _filter_loss(output.gate, pairs)
         return losses
 
     def candidates(self, output: DenseRelations) -> list[Candidates]:
@@ -133,33 +136,9 @@ class DSGGHead(RelationHead):
             for logits, gate in zip(output.logits, output.gate, strict=True)
         ]
 
-    def _edges(self, sample: DetDataSample) -> Tensor:
-        """[R, 3] the image's distinct (subject, object, predicate), without self-relations."""
-        relations, count = sample.gt_relations, len(sample.gt_instances)
-        edges = torch.column_stack([relations.pairs, relations.labels])
-        return _distinct(edges[edges[:, 0] != edges[:, 1]], (count, count, self.num_predicates))
 
-
-def _true_entries(matches: list[Tensor], samples: SampleList) -> tuple[Tensor, Tensor]:
-    """The true relations as [R, 4] (image, subject query, object query, predicate), and which of
-    them [R] resampling has masked. Those with an unmatched end or on the diagonal are left out."""
-    parts = []
-    for image, (match, sample) in enumerate(zip(matches, samples, strict=True)):
-        truth = sample.gt_relations
-        images = torch.full_like(truth.labels, image)
-        parts.append(torch.column_stack([images, match[truth.pairs], truth.labels, truth.ignored]))
-    rows = torch.cat(parts)
-    rows = rows[(rows[:, 1:3] != UNMATCHED).all(1) & (rows[:, 1] != rows[:, 2])]
-    return rows[:, :4], rows[:, 4].bool()
-
-
-def _distinct(rows: Tensor, shape: Sequence[int]) -> Tensor:
-    """The distinct rows of [R, len(shape)] indices; much faster than `unique(dim=0)`."""
-    strides = rows.new_tensor([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
-    return (rows * strides).sum(1).unique()[:, None] // strides % rows.new_tensor(shape)
-
-
-def _filter_loss(gate: Tensor, entries: Tensor) -> Tensor:
-    related = torch.zeros_like(gate).index_put_(tuple(entries.T[:3]), gate.new_ones(()))
+def _filter_loss(gate: Tensor, pairs: tuple[Tensor, ...]) -> Tensor:
+    related = torch.zeros_like(gate).index_put_(pairs, gate.new_ones(()))
+    related.diagonal(dim1=1, dim2=2).zero_()
     total = F.binary_cross_entropy_with_logits(gate, related, reduction="sum")
     return total / shared_count(gate.numel(), gate)
