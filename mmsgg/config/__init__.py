@@ -1,3 +1,1 @@
 """Configs: finding and reading them, overrides, and differences."""
-
-import mmsgg.registry  # noqa: F401
