@@ -25,10 +25,11 @@ class _RunnerRegistry(Registry):
         return super().switch_scope_and_registry(scope) if scope else nullcontext(self)
 
 
-def _child(parent: Registry, location: str, kind: type = _OwnScopeRegistry) -> Registry:
+def _child(parent: Registry, *locations: str, kind: type = _OwnScopeRegistry) -> Registry:
     # A registry imports only its own locations on look-up, so it must list its parent's too.
-    locations = [*parent._locations, location]
-    return kind(parent.name, parent=parent, scope="mmsgg", locations=locations)
+    return kind(
+        parent.name, parent=parent, scope="mmsgg", locations=[*parent._locations, *locations]
+    )
 
 
 DATASETS = _child(mmdet.DATASETS, "mmsgg.datasets")
@@ -36,7 +37,7 @@ DATA_SAMPLERS = _child(mmdet.DATA_SAMPLERS, "mmsgg.datasets")
 TRANSFORMS = _child(mmdet.TRANSFORMS, "mmsgg.datasets")
 
 MODELS = _child(mmdet.MODELS, "mmsgg.models")
-TASK_UTILS = _child(mmdet.TASK_UTILS, "mmsgg.models")
+TASK_UTILS = _child(mmdet.TASK_UTILS, "mmsgg.models", "mmsgg.modelfile.transfer")
 WEIGHT_INITIALIZERS = _child(mmdet.WEIGHT_INITIALIZERS, "mmsgg.models")
 
 EVALUATOR = _child(mmdet.EVALUATOR, "mmsgg.engine")
@@ -49,6 +50,6 @@ OPTIMIZERS = _child(mmdet.OPTIMIZERS, "mmsgg.engine")
 OPTIM_WRAPPERS = _child(mmdet.OPTIM_WRAPPERS, "mmsgg.engine")
 OPTIM_WRAPPER_CONSTRUCTORS = _child(mmdet.OPTIM_WRAPPER_CONSTRUCTORS, "mmsgg.engine")
 PARAM_SCHEDULERS = _child(mmdet.PARAM_SCHEDULERS, "mmsgg.engine")
-RUNNERS = _child(mmdet.RUNNERS, "mmsgg.engine", _RunnerRegistry)
+RUNNERS = _child(mmdet.RUNNERS, "mmsgg.engine", kind=_RunnerRegistry)
 VISBACKENDS = _child(mmdet.VISBACKENDS, "mmsgg.engine")
 VISUALIZERS = _child(mmdet.VISUALIZERS, "mmsgg.engine")
