@@ -112,6 +112,19 @@ def test_the_wheel_has_every_file_of_the_package_and_the_configs(installed):
 
 
 @pytest.mark.slow
+def test_the_wheel_has_the_scripts_that_mim_runs(installed, tmp_path):
+    (tools,) = installed.glob("lib/*/site-packages/mmsgg/.mim/tools")
+    python, config = installed / "bin/python", tools.parents[1] / "configs/dsgg/dsgg_tiny_shapes.py"
+    # With that text in the help, mim would add options of OpenMMLab 1.0.
+    assert "--gpus" not in run(python, tools / "train.py", "-h", cwd=tmp_path)
+    write_scenes(tmp_path / "scenes", train=4, val=2, test=2)
+    options = "--launcher", "none", "--data", "scenes", "--work-dir", "run"
+    run(python, tools / "train.py", config, *options, "--smoke", cwd=tmp_path)
+    model = "run/model.safetensors"
+    assert "R@20" in run(python, tools / "test.py", config, model, *options, cwd=tmp_path)
+
+
+@pytest.mark.slow
 def test_the_wheel_trains_tests_and_predicts_away_from_the_checkout(installed, tmp_path):
     def command(line):
         return run(installed / "bin/mmsgg", *line.split(), cwd=tmp_path)
