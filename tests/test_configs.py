@@ -4,6 +4,7 @@ from copy import deepcopy
 
 import pytest
 import torch
+from mmengine.config import Config
 from mmengine.optim import build_optim_wrapper
 from mmengine.registry import DefaultScope
 
@@ -64,6 +65,12 @@ def test_config_trains_a_step_and_predicts(name, full_size, scenes):
     assert reached == set(learning)
     (result,) = model.eval().test_step(test)
     assert result.pred_relations.scores.isfinite().all()
+
+
+@pytest.mark.slow
+def test_mmengine_alone_reads_every_config():
+    for path in shipped_configs().values():
+        assert Config.fromfile(path).runner_type == "SceneGraphRunner"
 
 
 def test_config_names_are_unique():

@@ -1,12 +1,14 @@
 """The example method, which lives outside the package and is loaded with --import."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+from mmengine.config import Config
 
 from mmsgg import SceneGraphInferencer
 from mmsgg.cli import main
@@ -35,6 +37,12 @@ def model(tmp_path_factory, scenes):
 
 def test_the_head_and_its_config_take_at_most_80_lines():
     assert sum(len(Path(file).read_text().splitlines()) for file in (HEAD, CONFIG)) <= 80
+
+
+def test_mmengine_alone_reads_the_config_and_we_read_a_copy_of_it(tmp_path):
+    copied = load_config(shutil.copy(CONFIG, tmp_path))
+    assert Config.fromfile(CONFIG).to_dict() == copied.to_dict()
+    assert copied.model.relation_head.type == "DistanceHead" and copied.model.detector
 
 
 def test_a_new_process_loads_the_model_only_if_the_user_names_its_module(model, scenes, tmp_path):

@@ -52,7 +52,7 @@ def load_config(config: str | Path, overrides: dict | None = None) -> Config:
     return cfg
 
 
-def _find_base(base: str, shipped: dict[str, Path]) -> Path | None:
+def _find_base(base: str, folder: Path, shipped: dict[str, Path]) -> Path | None:
     package, _, name = base.rpartition("::")
     if package == "mmdet":
         return Path(str(files("mmdet")), ".mim", "configs", name)
@@ -62,4 +62,8 @@ def _find_base(base: str, shipped: dict[str, Path]) -> Path | None:
         return shipped[name]
     if not Path(name).suffix:
         raise InputError(f"_base_: no shipped config is named {name!r}{suggestion(name, shipped)}")
-    return CONFIG_ROOT / name if package else None
+    if package:
+        return CONFIG_ROOT / name
+    # A config that was copied out of a checkout still finds its shipped base.
+    _, checkout, below = name.partition("../configs/")
+    return CONFIG_ROOT / below if checkout and not (folder / name).exists() else None

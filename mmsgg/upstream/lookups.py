@@ -25,15 +25,16 @@ def checked_components(check: Callable[[str], None]) -> Iterator[None]:
 
 
 @contextmanager
-def named_bases(find: Callable[[str], Path | None]) -> Iterator[None]:
-    """Lets `find` turn an entry of `_base_` into a path, or leave it to MMEngine with None.
+def named_bases(find: Callable[[str, Path], Path | None]) -> Iterator[None]:
+    """Lets `find` turn an entry of `_base_` and its file's folder into a path, or leave it to
+    MMEngine with None.
 
     MMEngine's `package::file` knows only OpenMMLab's packages, and finds even those through
     `pkg_resources`, which setuptools no longer has.
     """
 
     def get(base: str, filename: str) -> Any:
-        return original(str(find(base) or base), filename)
+        return original(str(find(base, Path(filename).parent) or base), filename)
 
     with _replaced(Config, "_get_cfg_path", staticmethod(get)) as original:
         yield
