@@ -4,17 +4,17 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
+from mmsgg import registry  # First, since mmcv and mmdet need its workarounds.
+
+# isort: split
 from mmcv.cnn.bricks.transformer import FFN, MultiheadAttention
+from mmdet.models import layers
 from mmengine.config import Config
 from mmengine.registry import Registry
 from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 
-from mmsgg import registry
 from mmsgg.errors import InputError, suggestion
-
-# isort: split
-from mmdet.models import layers
 
 # What reads the parts of a config that have no `type`, by the end of their key.
 READERS: dict[str, tuple[Any, ...]] = {
