@@ -3,7 +3,7 @@
 import argparse
 
 from mmsgg.cli.options import add_config_arguments, add_launcher_arguments, read_config
-from mmsgg.cli.output import print_result
+from mmsgg.cli.output import print_result, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from mmengine.dist import is_main_process
+
     from mmsgg.engine import training
+    from mmsgg.engine.result import describe_choice
 
     cfg = read_config(args, args.launcher)
     if args.resume:
@@ -39,4 +42,7 @@ def run(args: argparse.Namespace) -> None:
         training.scale_learning_rate(cfg)
     if args.smoke:
         training.shorten_to_smoke_test(cfg)
-    print_result(training.train(cfg, args.overwrite))
+    result = training.train(cfg, args.overwrite)
+    print_result(result)
+    if is_main_process() and (notes := describe_choice(result)):
+        say(f"\n{notes}")

@@ -3,7 +3,6 @@
 import mmsgg.registry  # noqa: F401
 
 # isort: split
-from mmsgg.engine.hooks.alternating import AlternatingHook
 from mmsgg.engine.hooks.checkpoint import SafeCheckpointHook
 from mmsgg.engine.hooks.drawing import DrawingHook, SceneGraphVisualizer
 from mmsgg.engine.hooks.labels import TrainingLabelsHook
@@ -13,7 +12,6 @@ from mmsgg.engine.optim import Bf16OptimWrapper, GroupedConstructor
 from mmsgg.engine.runner import SceneGraphRunner
 
 __all__ = [
-    "AlternatingHook",
     "Bf16OptimWrapper",
     "DrawingHook",
     "GroupedConstructor",

@@ -1,11 +1,15 @@
 """MMEngine's runner, with safe and strict loading, and distributed runs on CPUs too."""
 
+import logging
+import re
+import traceback
 from collections.abc import Callable
 from functools import wraps
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import torch
 from mmengine.device import get_device
 from mmengine.dist import broadcast_object_list, is_main_process
 from mmengine.logging import MMLogger
@@ -13,22 +17,59 @@ from mmengine.runner import Runner
 from mmengine.utils.dl_utils import set_multi_processing
 from torch import nn
 
+from mmsgg.engine.hooks import stock
+from mmsgg.engine.hooks.checkpoint import write_checkpoint
 from mmsgg.engine.hooks.labels import bare_model
-from mmsgg.engine.terminal import quieten_terminal
-from mmsgg.engine.work_dir import find_checkpoints
+from mmsgg.engine.result import Candidate
+from mmsgg.engine.work_dir import find_checkpoints, where_now
 from mmsgg.errors import DownloadError, InputError
 from mmsgg.graph import Vocabulary
-from mmsgg.modelfile.loading import read_model
+from mmsgg.modelfile.loading import StoredModel, read_model
 from mmsgg.modelfile.transfer import transfer
-from mmsgg.models.accelerate.fused import FoldedNorm
+from mmsgg.models.pretrained.loading import load_strictly
 from mmsgg.registry import RUNNERS
 from mmsgg.upstream.distributed import join_ranks, wrap_for_cpu
 from mmsgg.upstream.recomputing import recompute_activations
 from mmsgg.upstream.worker_errors import plain_worker_errors
 
 _RUN_NUMBERS = count(1)
-# What MMEngine and its components raise when they are given a wrong value.
-_WRONG_VALUE = (TypeError, ValueError, LookupError, AttributeError, AssertionError)
+# What the libraries raise when they are given a wrong value, or lack an optional package.
+_WRONG_VALUE = (TypeError, ValueError, LookupError, AttributeError, AssertionError, ImportError)
+_LIBRARIES = ("mmengine", "mmcv", "mmdet", "torch")
+# Hundreds of lines that would bury the progress in the terminal. The log file has them.
+_FILE_ONLY = (
+    "\n---",
+    "Config:",
+    "Hooks will be",
+    "Distributed training is not used",
+    "Exp name:",
+    "paramwise_options",
+    '"FileClient"',
+    '"HardDiskBackend"',
+    "The prefix is not set",
+    "No pre-trained weights for",  # Swin says so before `model.pretrained` is applied.
+)
+
+
+def _is_for_terminal(record: logging.LogRecord) -> bool:
+    message = str(record.msg)
+    return (
+        not message.startswith(_FILE_ONLY) and "is skipped since its requires_grad" not in message
+    )
+
+
+def _is_config_mistake(error: Exception, config: str) -> bool:
+    """Whether a library refused a value. Any other error is a bug, and keeps its traceback."""
+    if keyword := re.search(r"unexpected keyword argument ('\w+')", str(error)):
+        return keyword[1] in config
+    modules = [
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+    packages = [str(module).partition(".")[0] for module in modules if module != __name__]
+    if isinstance(error, TypeError | AttributeError) and packages[-1:] != ["mmengine"]:
+        # Below a component of ours, these come from what that component passed on.
+        return all(package in _LIBRARIES for package in packages)
+    return isinstance(error, ImportError) or packages[-1:] in ([name] for name in _LIBRARIES)
 
 
 def _from_config(part: str) -> Callable[[Callable], Callable]:
@@ -41,7 +82,9 @@ def _from_config(part: str) -> Callable[[Callable], Callable]:
                 return method(runner, *args, **kwargs)
             except InputError:
                 raise
-            except (*_WRONG_VALUE, ImportError) as error:  # As without TensorBoard.
+            except _WRONG_VALUE as error:
+                if not _is_config_mistake(error, repr(runner.cfg)):
+                    raise
                 raise InputError(
                     f"{runner.cfg.filename or 'the config'}: {part} cannot be built: "
                     f"{type(error).__name__}: {error}"
@@ -59,12 +102,12 @@ class SceneGraphRunner(Runner):
 
     set_randomness = _from_config("randomness")(Runner.set_randomness)
     register_hooks = _from_config("a hook")(Runner.register_hooks)
-    build_optim_wrapper = _from_config("optim_wrapper")(Runner.build_optim_wrapper)
     build_param_scheduler = _from_config("param_scheduler")(Runner.build_param_scheduler)
     build_evaluator = _from_config("an evaluator")(Runner.build_evaluator)
-    build_train_loop = _from_config("train_cfg")(Runner.build_train_loop)
-    build_val_loop = _from_config("val_cfg or val_dataloader")(Runner.build_val_loop)
     build_test_loop = _from_config("test_cfg or test_dataloader")(Runner.build_test_loop)
+
+    #: The trained model from which this run began, if any.
+    start: Candidate | None = None
 
     @_from_config("the runner")
     def __init__(self, *args: Any, experiment_name: str | None = None, **kwargs: Any) -> None:
@@ -85,8 +128,35 @@ class SceneGraphRunner(Runner):
 
     def build_logger(self, *args: Any, **kwargs: Any) -> MMLogger:
         logger = super().build_logger(*args, **kwargs)
-        quieten_terminal(logger)
+        for handler in logger.handlers:
+            if not isinstance(handler, logging.FileHandler):
+                handler.addFilter(_is_for_terminal)
         return logger
+
+    def register_hook(self, hook: Any, priority: Any = None) -> None:
+        if hook := stock.fitted(hook, trains=self._train_loop is not None):
+            super().register_hook(hook, priority)
+
+    @_from_config("train_cfg")
+    def build_train_loop(self, loop: Any) -> Any:
+        """MMEngine's epoch loop would repeat part of an epoch on resuming. Ours extends it."""
+        if isinstance(loop, dict) and (
+            loop.get("by_epoch") or str(loop.get("type")).endswith("EpochBasedTrainLoop")
+        ):
+            loop = {k: v for k, v in loop.items() if k != "by_epoch"} | {
+                "type": "ResumableTrainLoop"
+            }
+        return super().build_train_loop(loop)
+
+    @_from_config("optim_wrapper")
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        stock.refuse_unfit(optim_wrapper)
+        return super().build_optim_wrapper(optim_wrapper)
+
+    @_from_config("val_cfg or val_dataloader")
+    def build_val_loop(self, loop: Any) -> Any:
+        stock.refuse_unfit(loop)
+        return super().build_val_loop(loop)
 
     @_from_config("model")
     def build_model(self, model: Any) -> nn.Module:
@@ -112,7 +182,9 @@ class SceneGraphRunner(Runner):
         return read_model(self._load_from).vocabulary if self._load_from else None
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
-        if self.cfg.get("sync_bn") and any(isinstance(m, FoldedNorm) for m in model.modules()):
+        # MMEngine would put a plain SyncBatchNorm in the place of any subclass.
+        norms = {type(m) for m in model.modules() if isinstance(m, nn.BatchNorm2d)}
+        if self.cfg.get("sync_bn") and norms - {nn.BatchNorm2d}:
             raise InputError(
                 "sync_bn would replace frozen batch norms too, which are folded into their "
                 "convolutions. Give the layers that learn norm_cfg=dict(type='SyncBN') instead"
@@ -127,6 +199,8 @@ class SceneGraphRunner(Runner):
         recompute_activations(
             bare_model(self), self.cfg.pop("activation_checkpointing", None) or ()
         )
+        self.register_hook(stock.StockHooksHook())
+        self._start_file = self._load_from
         self._find_checkpoint()
         with plain_worker_errors():
             return super().train()
@@ -164,6 +238,8 @@ class SceneGraphRunner(Runner):
         """Starting weights are read only if no file replaces them, and only by the first rank,
         which MMEngine then copies to the others."""
         model = bare_model(self)
+        if model.retraining and model.pretrained and not self._start_file:
+            self._recall_start(self._load_earlier_stage)
         if (self._load_from and not self._renewed()) or not is_main_process():
             model.pretrained = None
         try:
@@ -176,6 +252,30 @@ class SceneGraphRunner(Runner):
             )
             model.pretrained = None
             super()._init_model_weights()
+        if self._resume and self._start_file:
+            self._recall_start(lambda: self._start_from(read_model(where_now(self._start_file))))
+
+    def _recall_start(self, load: Callable[[], None]) -> None:
+        """A resumed run needs its starting model only to compare with, and can do without."""
+        try:
+            load()
+        except InputError as error:
+            if not self._resume:
+                raise
+            self.logger.warning(f"The result cannot be compared with the starting model: {error}")
+
+    def _load_earlier_stage(self) -> None:
+        model = bare_model(self)
+        model.pretrained.load_into(model)
+        self.start = Candidate.of(model, str(getattr(model.pretrained, "path", "model.pretrained")))
+
+    def _start_from(self, stored: StoredModel) -> None:
+        model = bare_model(self)
+        transfer(stored, model, self.cfg.model, self._renewed())
+        self.start = Candidate.of(model, str(self.cfg.get("load_from") or stored.path))
+        if stored.vocabulary == model.vocabulary:
+            self.start.predicate_counts.copy_(torch.tensor(stored.predicate_counts))
+            self.start.weights = stored.weights
 
     def _renewed(self) -> tuple[str, ...]:
         """The weights that come from `model.pretrained` even in a run with `load_from`."""
@@ -187,19 +287,37 @@ class SceneGraphRunner(Runner):
         stored, model = read_model(str(filename)), bare_model(self)
         if self._resume and "optimizer" not in stored.training:
             raise InputError(f"{filename} holds weights alone; resuming needs an iter_N.pth")
-        if model.vocabulary is None:  # No training labels: the file says what its outputs mean.
-            stored.load_into(model)
-            # Weights can fit a config that reads them otherwise, as with another temperature.
-            if changed := stored.changes_in(self.cfg):
-                self.logger.warning(
-                    f"{filename} was saved with another config: {'; '.join(changed)}"
+        checkpoint = stored.training
+        if self._resume:
+            if stored.vocabulary != model.vocabulary:
+                raise InputError(
+                    f"{filename} was trained on other classes or predicates than the data"
                 )
-        elif self._resume and stored.vocabulary != model.vocabulary:
-            raise InputError(f"{filename} was trained on other classes or predicates than the data")
+            # First, since EMAHook takes its average out and puts the trained weights back.
+            checkpoint["state_dict"] = stored.weights
+            self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+            load_strictly(model, checkpoint["state_dict"], str(filename))
         else:
-            transfer(stored, model, self.cfg.model, self._renewed())
-        if stored.training:
-            self.call_hook("after_load_checkpoint", checkpoint=stored.training)
+            self._load_weights(stored)
+            checkpoint["state_dict"] = model.state_dict()
+            self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
         self._has_loaded = True
         self.logger.info(f"Loaded {filename}")
-        return stored.training
+        return checkpoint
+
+    def _load_weights(self, stored: StoredModel) -> None:
+        if bare_model(self).vocabulary is not None:
+            self._start_from(stored)
+            return
+        # No training labels: the file says what its outputs mean.
+        stored.load_into(bare_model(self))
+        # Weights can fit a config that reads them otherwise, as with another temperature. The
+        # threshold is set by training, and changes no score.
+        if changed := [each for each in stored.changes_in(self.cfg) if "least_shown" not in each]:
+            self.logger.warning(
+                f"{stored.path} was saved with another config: {'; '.join(changed)}"
+            )
+
+    def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
+        """For a user's own hook: the weights alone, in a file that loads as a model."""
+        write_checkpoint(self, Path(out_dir, filename), self.iter, {})

@@ -5,10 +5,14 @@ from typing import Any
 
 from mmengine.config import Config
 from mmengine.device import get_device
+from mmengine.dist import is_main_process
 
 from mmsgg.engine import runs
 from mmsgg.engine.hooks.labels import graph_metrics
-from mmsgg.errors import InputError
+from mmsgg.engine.metric import checked_out_file
+from mmsgg.engine.result import as_json
+from mmsgg.engine.work_dir import METRICS_FILE
+from mmsgg.graph.files import replacing
 from mmsgg.models.accelerate.precision import fast_mode, has_fast_bf16
 from mmsgg.registry import DATASETS, RUNNERS
 
@@ -32,8 +36,7 @@ def score(
         show_dir: a folder for a drawing of each prediction beside its ground truth.
         fast: run the network in bf16 where the hardware has it.
     """
-    if out:
-        _check_replaceable(Path(out))
+    out = out and checked_out_file(out)
     cfg = runs.with_shared_holdout(cfg)
     training = cfg.get("train_dataloader")
     cfg = runs.scoring_config(cfg, model, "test")
@@ -57,11 +60,7 @@ def score(
         runner.model.test_step = fast_mode(get_device())(runner.model.test_step)
     runner.test()
     result = runs.last_result(runner.test_loop)
-    runs.write_result(Path(runner.log_dir, runs.METRICS_FILE), result)
+    if is_main_process():
+        with replacing(Path(runner.log_dir, METRICS_FILE)) as partial:
+            partial.write_bytes(as_json(result))
     return result
-
-
-def _check_replaceable(out: Path) -> None:
-    """Earlier predictions may be replaced, but not labels, a model or a config."""
-    if out.is_dir() or (out.exists() and not out.name.lower().endswith((".jsonl", ".jsonl.gz"))):
-        raise InputError(f"--out: {out} exists and is not a .jsonl file, so it is not replaced")

@@ -1,5 +1,6 @@
 """Training, from a config to a model file and its score."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,10 @@ from mmengine.device import get_device
 from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 
-from mmsgg.engine import runs
-from mmsgg.engine.hooks.checkpoint import MODEL_FILE, SafeCheckpointHook
+from mmsgg.engine import runs, work_dir
+from mmsgg.engine.hooks.checkpoint import checkpoint_hooks
 from mmsgg.engine.hooks.sanity_check import RehearsalHook
-from mmsgg.engine.work_dir import find_checkpoints, locked
+from mmsgg.engine.result import finish
 from mmsgg.errors import InputError
 from mmsgg.models.accelerate.precision import has_fast_bf16
 from mmsgg.registry import RUNNERS
@@ -23,8 +24,8 @@ SMOKE_IMAGES = 4
 def train(cfg: Config, overwrite: bool = False) -> dict[str, Any]:
     """Trains, and writes model.safetensors and metrics.json into `cfg.work_dir`.
 
-    The score, which is also returned, is that of the last weights on the validation split or,
-    where the data has none, on the test split. No checkpoint is ever chosen by it.
+    The score, which is also returned, is that of the model file on the validation split or, where
+    the data has none, on the test split. Nothing is ever chosen by the test split.
 
     Args:
         overwrite: replace a run that the folder already holds, which is otherwise an error.
@@ -33,24 +34,37 @@ def train(cfg: Config, overwrite: bool = False) -> dict[str, Any]:
     cfg.work_dir = str(runs.work_dir(cfg))
     _choose_final_split(cfg)
     _count_accumulated_steps(cfg)
-    with locked(Path(cfg.work_dir), cfg.get("launcher", "none")):
-        earlier = _files_to_replace(Path(cfg.work_dir), cfg.get("resume"), overwrite)
+    folder = Path(cfg.work_dir)
+    with work_dir.locked(folder, cfg.get("launcher", "none")):
+        earlier = work_dir.checkpoints_to_replace(folder, cfg.get("resume"), overwrite)
         runner = RUNNERS.build(cfg)
-        if not any(isinstance(hook, SafeCheckpointHook) for hook in runner.hooks):
+        if not checkpoint_hooks(runner):
             raise InputError(
-                "default_hooks.checkpoint must be a SafeCheckpointHook, or the run would end with "
-                "no model file. For fewer checkpoints, set its interval and iter_interval to 0"
+                "default_hooks.checkpoint is missing, so the run could not be resumed. For fewer "
+                "checkpoints, set its interval and iter_interval to 0"
             )
-        final = runner.val_loop or runner.test_loop
-        runner.register_hook(RehearsalHook(final), "LOWEST")
-        if is_main_process():
-            runner.register_hook(_Replacing(earlier), "HIGHEST")
-        runner.train()
-        if not runs.last_result(final):
-            final.run()
-        result = runs.last_result(final)
-        runs.write_result(Path(runner.work_dir, runs.METRICS_FILE), result)
-    return result
+        for hook in checkpoint_hooks(runner):
+            hook.writes_model = False  # `finish` does, together with its scores.
+        held_out = runner.val_loop or runner.test_loop
+        runs.main_metric(held_out).calibrates = True
+        runner.register_hook(RehearsalHook(held_out), "LOWEST")
+        runner.register_hook(progress := _Progress(folder, earlier), "HIGHEST")
+        try:
+            runner.train()
+        except _Finished:
+            runner.logger.info(
+                f"This run is already finished, after {runner.iter:,} steps. To train on, lengthen "
+                "train_cfg; to start again, pass --overwrite"
+            )
+            return _read_result(folder / work_dir.METRICS_FILE)
+        return finish(runner, held_out, progress.validated_at == runner.iter)
+
+
+def _read_result(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}. Delete it, and resume again") from error
 
 
 def use_mixed_precision(cfg: Config) -> None:
@@ -76,23 +90,6 @@ def shorten_to_smoke_test(cfg: Config) -> None:
         dataset.max_images = SMOKE_IMAGES
 
 
-def _files_to_replace(work_dir: Path, resume: bool | str | None, overwrite: bool) -> list[Path]:
-    """What the folder holds of a run that this one does not continue."""
-    checkpoints = find_checkpoints(work_dir)
-    # Going on from any checkpoint but the latest would write over the run's later results.
-    named = Path(resume).resolve() if isinstance(resume, str) else None
-    if resume and checkpoints and named in (None, checkpoints[-1].resolve()):
-        return []
-    results = [work_dir / name for name in (MODEL_FILE, runs.METRICS_FILE, "last_checkpoint")]
-    earlier = [*checkpoints, *filter(Path.exists, results)]
-    if earlier and not overwrite:
-        advice = "Pass --resume to go on from its checkpoint, --overwrite to replace it, or"
-        advice = advice if checkpoints else "It has no checkpoint: pass --overwrite alone, or"
-        advice = f"To resume from {resume}, pass" if named else advice
-        raise InputError(f"{work_dir} already holds a run. {advice} another --work-dir")
-    return earlier
-
-
 def _choose_final_split(cfg: Config) -> None:
     """Drops validation where the data has no such split, so that the test split is scored once."""
     if cfg.get("val_dataloader"):
@@ -111,12 +108,35 @@ def _count_accumulated_steps(cfg: Config) -> None:
         cfg.auto_scale_lr.base_batch_size /= cfg.optim_wrapper.get("accumulative_counts", 1)
 
 
-class _Replacing(Hook):
-    """Removes an earlier run only once the new one has shown that it can take a step."""
+class _Finished(Exception):
+    pass
 
-    def __init__(self, files: list[Path]) -> None:
-        self.files = files
 
-    def after_train_iter(self, runner: Any, **kwargs: Any) -> None:
-        while self.files:
-            self.files.pop().unlink(missing_ok=True)
+class _Progress(Hook):
+    """Keeps an earlier result until this run has its own, and notes the latest validation.
+
+    Args:
+        earlier: the checkpoints of a run that this one replaces.
+    """
+
+    def __init__(self, folder: Path, earlier: list[Path]) -> None:
+        self.folder, self.earlier = folder, earlier
+        self.continues = not earlier and bool(work_dir.find_checkpoints(folder))
+        self.has_saved = False
+        self.validated_at: int | None = None
+
+    def before_train(self, runner: Any) -> None:
+        ended = runner.iter >= runner.max_iters or runner.train_loop.stop_training
+        if self.continues and ended and work_dir.has_result(self.folder):
+            raise _Finished
+
+    def before_save_checkpoint(self, runner: Any, checkpoint: dict) -> None:
+        outdates = self.earlier or work_dir.has_result(self.folder)
+        if outdates and is_main_process() and not self.has_saved:
+            place = work_dir.set_aside(self.folder, self.earlier, runner.timestamp)
+            if self.earlier:
+                runner.logger.info(f"Until this run ends, the earlier checkpoints are in {place}")
+        self.has_saved = True
+
+    def after_val(self, runner: Any) -> None:
+        self.validated_at = runner.iter

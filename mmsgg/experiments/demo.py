@@ -8,8 +8,8 @@ from mmsgg import formats
 from mmsgg.config.loading import load_config
 from mmsgg.datasets.synthetic.dataset import SIZES, cached_scenes
 from mmsgg.engine import runs
-from mmsgg.engine.hooks.checkpoint import MODEL_FILE
 from mmsgg.engine.training import train
+from mmsgg.engine.work_dir import MODEL_FILE
 from mmsgg.evaluation import Evaluator, Options
 from mmsgg.evaluation.baseline import FrequencyBaseline
 from mmsgg.graph import Annotations

@@ -7,9 +7,12 @@ and the config picks the sampler.
 from typing import Any
 
 import torch
+from mmengine.hooks import Hook
 from torch import Tensor, nn
 
-from mmsgg.registry import MODELS
+from mmsgg.datasets.samplers import AlternatingSampler
+from mmsgg.errors import InputError
+from mmsgg.registry import HOOKS, MODELS
 
 
 class Retraining(nn.Module):
@@ -54,6 +57,23 @@ class AlternatingRetraining(ClassifierRetraining):
         """Lets only the entity classifier learn, or only the predicate classifier."""
         model.adapter.output_layers()[0].requires_grad_(entities)
         model.relation_head.predicate_classifier().requires_grad_(not entities)
+
+
+@HOOKS.register_module()
+class AlternatingHook(Hook):
+    """In each epoch, lets only the classifier learn whose classes the sampler balances."""
+
+    def before_train_epoch(self, runner: Any) -> None:
+        model = getattr(runner.model, "module", runner.model)
+        sampler = runner.train_dataloader.batch_sampler.sampler
+        recipe = model.retraining
+        if not isinstance(recipe, AlternatingRetraining):
+            raise InputError("AlternatingHook needs model.retraining.type=AlternatingRetraining")
+        if not isinstance(sampler, AlternatingSampler):
+            raise InputError(
+                "AlternatingHook needs train_dataloader.sampler.type=AlternatingSampler"
+            )
+        recipe.take_turn(model, sampler.balances_entities(runner.epoch))
 
 
 @MODELS.register_module()

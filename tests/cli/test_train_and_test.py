@@ -7,11 +7,14 @@ from mmengine.runner import Runner
 
 from mmsgg.cli import main
 from mmsgg.datasets.synthetic.dataset import write_scenes
+from mmsgg.engine.testing import score
 from mmsgg.engine.training import train
 from mmsgg.errors import NonFiniteError
 from mmsgg.modelfile.loading import read_model
 from mmsgg.models.losses import DenseFocalLoss
 from mmsgg.registry import RUNNERS
+from tests.helpers.faults import disk_full_after
+from tests.helpers.stored import V1
 from tests.helpers.tiny import tiny_config
 
 SHORT = ["--cfg-options", "train_cfg.max_epochs=1", "train_dataloader.batch_size=4"]
@@ -106,7 +109,7 @@ def test_a_mistake_gets_one_message(arguments, message, capsys, tmp_path):
     ("line", "message"),
     [
         ("model = dict(relation_head=dict(hiden_dims=3))", "mine.py: model cannot be built"),
-        ("default_hooks = dict(checkpoint=dict(type='CheckpointHook'))", "with no model file"),
+        ("default_hooks = dict(checkpoint=None)", "could not be resumed"),
         ("test_dataloader = None", "mine.py: the runner cannot be built"),
         ("train_cfg = dict(max_epoch=3)", "unexpected keyword argument 'max_epoch'"),
         ("train_cfg = dict(val_interval=0)", "train_cfg.val_interval must be"),
@@ -119,6 +122,15 @@ def test_a_mistake_in_a_config_file_gets_one_message(line, message, data, capsys
     assert run("train", tmp_path / "mine.py", "--data", data, "--work-dir", tmp_path / "run") == 1
     (printed,) = capsys.readouterr().err.splitlines()
     assert message in printed
+
+
+@pytest.mark.parametrize(
+    "bug", [lambda: None + 1, lambda: None.shape, lambda: torch.nn.Linear(None, 1)]
+)
+def test_a_bug_of_ours_keeps_its_traceback(bug, tmp_path, monkeypatch):
+    monkeypatch.setattr(DenseFocalLoss, "__init__", lambda *args, **kwargs: bug())
+    with pytest.raises((TypeError, AttributeError)):
+        train(tiny_config(tmp_path))
 
 
 def test_a_file_that_is_no_whole_config_is_named(data, capsys):
@@ -141,6 +153,20 @@ def test_predictions_never_replace_labels(trained, data, tmp_path, capsys):
     assert run("test", "dsgg_tiny_shapes", trained / "model.safetensors", *options) == 1
     assert "is not replaced" in capsys.readouterr().err
     assert (tmp_path / "test.json").read_bytes() == (data / "test.json").read_bytes()
+
+
+def test_predictions_are_not_written_under_a_pickles_name(trained, tmp_path, capsys):
+    options = "--work-dir", tmp_path, "--out", tmp_path / "res.pkl"
+    assert run("test", "dsgg_tiny_shapes", trained / "model.safetensors", *options) == 1
+    assert "Name the file res.jsonl" in capsys.readouterr().err
+
+
+def test_a_full_disk_names_the_predictions_and_spares_the_earlier_ones(trained, data, tmp_path):
+    cfg = tiny_config(tmp_path, **{"test_dataloader.dataset.data_root": str(data)})
+    earlier = shutil.copy(V1 / "graphs.jsonl", out := tmp_path / "out.jsonl").read_bytes()
+    with pytest.raises(OSError, match=r"File too large: .*/out\.jsonl"), disk_full_after(30_000):
+        score(cfg, trained / "model.safetensors", out=out)
+    assert out.read_bytes() == earlier
 
 
 def test_testing_says_where_the_config_is_not_the_models_own(trained, data, tmp_path, capsys):

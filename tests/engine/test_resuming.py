@@ -1,13 +1,10 @@
-import resource
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
 from copy import deepcopy
 
 import pytest
 import torch
-from mmengine.hooks import Hook
 
 from mmsgg.datasets import SceneGraphDataset
 from mmsgg.datasets.synthetic.dataset import write_scenes
@@ -15,26 +12,12 @@ from mmsgg.engine.training import shorten_to_smoke_test, train
 from mmsgg.engine.work_dir import find_checkpoints
 from mmsgg.errors import InputError
 from mmsgg.modelfile.loading import read_model
-from mmsgg.registry import HOOKS
+from tests.helpers.faults import Crash, disk_full_after
 from tests.helpers.panoptic import NAME
 from tests.helpers.stored import stored_run
 from tests.helpers.tiny import tiny_config
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*instance named of")
-
-
-class Crash(Exception):
-    pass
-
-
-@HOOKS.register_module(force=True)
-class CrashHook(Hook):
-    def __init__(self, step):
-        self.step = step
-
-    def before_train_iter(self, runner, **kwargs):
-        if runner.iter == self.step:
-            raise Crash
 
 
 def config(work_dir, name="dsgg_tiny_shapes", **overrides):
@@ -158,16 +141,6 @@ def test_another_runs_settings_are_refused(unbroken, change, message):
 def test_an_earlier_checkpoint_does_not_write_over_later_ones(unbroken):
     with pytest.raises(InputError, match=r"already holds a run.*another --work-dir"):
         train(changed(config(unbroken), resume=str(unbroken / "iter_2.pth")))
-
-
-@contextmanager
-def disk_full_after(size):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(unbroken, tmp_path):

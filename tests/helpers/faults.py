@@ -1,7 +1,9 @@
-"""A hook that distributed test runs import, to tell their process ids and to fail on request."""
+"""Hooks that make a test's run fail on request."""
 
 import os
+import resource
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -11,9 +13,25 @@ from mmsgg.errors import InputError
 from mmsgg.registry import HOOKS
 
 
+class Crash(Exception):
+    pass
+
+
+@HOOKS.register_module()
+class CrashHook(Hook):
+    def __init__(self, step):
+        self.step = step
+
+    def before_train_iter(self, runner, **kwargs):
+        if runner.iter == self.step:
+            raise Crash
+
+
 @HOOKS.register_module()
 class FaultHook(Hook):
-    """The variable FAULT is "error", for a mistake on rank 1, or "stall", for a save that stops
+    """Tells a distributed run's process ids.
+
+    The variable FAULT is "error", for a mistake on rank 1, or "stall", for a save that stops
     half-way. Either happens at the second step of the run."""
 
     def before_train(self, runner):
@@ -32,3 +50,13 @@ class FaultHook(Hook):
         file.truncate(file.tell() // 2)
         Path(file.name).with_name("stalled").touch()
         time.sleep(600)
+
+
+@contextmanager
+def disk_full_after(size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
