@@ -58,11 +58,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-relations", type=int, default=30, help="for each picture (default: %(default)s)")
     add("--config", help="draw what this config's filters and transforms give the model")
     add("--seed", type=int, default=0, help="of those transforms")
-    add = action("convert", _convert, "write the labels in mmsgg's own format")
+    add = action("convert", _convert, "write labels or predictions in another format")
+    add(
+        "--to",
+        choices=("mmsgg", "label-studio", "graphml", "database"),
+        default="mmsgg",
+        help="default: mmsgg's own labels; `database` is the CSV pair that graph databases import",
+    )
     add("--out", type=Path, required=True, help="a folder, or a .json or .json.gz file")
     add("--pictures", choices=("copy", "link", "skip"), default="copy", help="default: copy")
     add("--skip-missing", action="store_true", help="leave out images that have no picture")
     add("--config", help="apply this config's filters, as for scoring with `mmsgg evaluate`")
+    add("--top-classes", type=int, metavar="N", help="keep only the N commonest entity classes")
+    add("--top-predicates", type=int, metavar="N", help="keep only the N commonest predicates")
+    add("--image-url", metavar="URL", help="where Label Studio finds images (default: local files)")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -86,8 +95,8 @@ def _check(source: "Source", args: argparse.Namespace) -> None:
     # Errors come last, where a terminal still shows them.
     _report(
         args,
-        {"format": source.reader.NAME, **counts, "problems": [p._asdict() for p in found.problems]},
-        [*(f"{p.level}: {p}" for p in warnings + errors), f"{source.reader.NAME}; {summary}"],
+        {"format": source.reader.name, **counts, "problems": [p._asdict() for p in found.problems]},
+        [*(f"{p.level}: {p}" for p in warnings + errors), f"{source.reader.name}; {summary}"],
     )
     if errors:
         more = f" (and {len(errors) - 1:,} more)" if errors[1:] else ""
@@ -106,7 +115,7 @@ def _stats(source: "Source", args: argparse.Namespace) -> None:
     parts = {split: source.read(split) for split in source.chosen(args.split)}
     each = {split: statistics([part]) for split, part in parts.items()}
     total = statistics(list(parts.values())) if len(parts) > 1 else next(iter(each.values()))
-    lines = [source.reader.NAME, *_table(each | {"total": total} if len(parts) > 1 else each), ""]
+    lines = [source.reader.name, *_table(each | {"total": total} if len(parts) > 1 else each), ""]
     ranking = [f"{count:>12,}  {name}" for name, count in total["predicate_counts"].items()]
     if len(ranking) > 2 * _TAIL + 1:
         ranking[_TAIL:-_TAIL] = [f"{'...':>12}  {len(ranking) - 2 * _TAIL} more; --json has all"]
@@ -114,7 +123,7 @@ def _stats(source: "Source", args: argparse.Namespace) -> None:
         from mmsgg.visualization import plot_predicate_tail
 
         plot_predicate_tail(total["predicate_counts"], args.plot)
-    _report(args, {"format": source.reader.NAME, **total, "splits": each}, lines + ranking)
+    _report(args, {"format": source.reader.name, **total, "splits": each}, lines + ranking)
 
 
 def _to_draw(annotations: "Annotations", args: argparse.Namespace) -> list[int]:
@@ -129,12 +138,15 @@ def _to_draw(annotations: "Annotations", args: argparse.Namespace) -> list[int]:
 
 def _samples(source: "Source", split: str, args: argparse.Namespace) -> Iterator[tuple]:
     """The pictures and records to draw."""
+    from mmsgg.formats.checks import check_picture_size
     from mmsgg.formats.pictures import read_picture
 
     if not args.config:
         annotations = source.read(split)
         for i in _to_draw(annotations, args):
-            yield read_picture(annotations.picture_path(i)), annotations[i]
+            pixels, graph = read_picture(annotations.picture_path(i)), annotations[i]
+            check_picture_size(annotations, graph, pixels.shape[1], pixels.shape[0])
+            yield pixels, graph
         return
     from mmsgg.datasets.preview import Preview
 
@@ -144,8 +156,8 @@ def _samples(source: "Source", split: str, args: argparse.Namespace) -> Iterator
 
 
 def _show(source: "Source", args: argparse.Namespace) -> None:
-    from mmsgg.graph.files import replacing
     from mmsgg.visualization import draw_graph
+    from mmsgg.visualization.saving import save_drawing
 
     if args.limit < 1:
         raise InputError(f"--limit must be at least 1, not {args.limit}")
@@ -154,13 +166,8 @@ def _show(source: "Source", args: argparse.Namespace) -> None:
         for number, (picture, graph) in enumerate(_samples(source, split, args)):
             # An id may hold slashes, or anything else.
             stem = re.sub(r"[^\w-]+", "_", graph.key)[-60:]
-            path = args.out / f"{split}-{number:03}-{stem}.png"
-            with replacing(path) as partial:
-                drawn = draw_graph(
-                    picture, graph, max_relations=args.max_relations, max_entities=50
-                )
-                drawn.save(partial, compress_level=1)
-            files.append(str(path))
+            drawn = draw_graph(picture, graph, max_relations=args.max_relations, max_entities=50)
+            files.append(str(save_drawing(drawn, args.out, f"{split}-{number:03}-{stem}")))
             keys.add(graph.key)
     if unknown := set(args.image or ()) - keys:
         raise InputError(f"{source.path}: there is no image {min(unknown)!r}")
@@ -169,23 +176,39 @@ def _show(source: "Source", args: argparse.Namespace) -> None:
     _report(args, {"files": files}, files)
 
 
-def _filters(config: str | None, split: str) -> "Filters":
+def _filters(args: argparse.Namespace, split: str) -> "Filters":
     from mmsgg.formats import Filters
 
-    if not config:
-        return Filters()
-    from mmsgg.datasets.preview import Preview
+    filters = Filters()
+    if args.config:
+        from mmsgg.datasets.preview import Preview
 
-    return Preview(config, split).filters
+        filters = Preview(args.config, split).filters
+    filters.drop_missing_pictures |= args.skip_missing
+    for name in "top_classes", "top_predicates":
+        if (count := getattr(args, name)) is not None:
+            if count < 1:
+                raise InputError(f"--{name.replace('_', '-')} must be at least 1, not {count}")
+            setattr(filters, name, count)
+    return filters
+
+
+def _write(parts: dict[str, "Annotations"], args: argparse.Namespace) -> list[Path]:
+    from mmsgg.formats import convert
+
+    if args.to == "label-studio":
+        return convert.to_label_studio(parts, args.out, args.image_url)
+    if args.image_url:
+        raise InputError("--image-url belongs to --to label-studio")
+    if args.to == "mmsgg":
+        return convert.convert(parts, args.out, args.pictures)
+    return convert.to_graph_files(parts, args.out, args.to)
 
 
 def _convert(source: "Source", args: argparse.Namespace) -> None:
-    from mmsgg.formats.convert import convert
-
     parts, results, lines = {}, {}, []
     for split in source.chosen(args.split):
-        filters = _filters(args.config, split)
-        filters.drop_missing_pictures |= args.skip_missing
+        filters = _filters(args, split)
         # A folder needs a split's name, and labels that have none are most likely for training.
         name = "train" if split == "all" else split
         parts[name] = part = source.read(split, filters)
@@ -197,5 +220,5 @@ def _convert(source: "Source", args: argparse.Namespace) -> None:
         }
         notes = [f"{len(part):,} images", f"{missing:,} without a picture", filters.summary()]
         lines.append(f"{name}: {'; '.join(filter(None, notes))}")
-    files = list(map(str, convert(parts, args.out, args.pictures)))
+    files = list(map(str, _write(parts, args)))
     _report(args, {"files": files, "splits": results}, lines + files)

@@ -3,10 +3,14 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from mmsgg.errors import InputError, plain, suggestion
-from mmsgg.formats.base import Problem, Split
+from mmsgg.formats.base import Problem, Split, scale
+from mmsgg.formats.pictures import picture_size
+from mmsgg.formats.placeholders import is_placeholder
 from mmsgg.graph import Annotations, SceneGraph, Vocabulary
-from mmsgg.graph.annotations import Pictures
+from mmsgg.graph.annotations import Pictures, fraction_fault
 from mmsgg.graph.limits import MAX_COORDINATE, MAX_TRUE_RELATIONS
 from mmsgg.graph.records import composed
 from mmsgg.masks import fault, mask_size
@@ -38,6 +42,8 @@ class Checker:
         self.hints: dict[str, str] = {}
 
     def _unknown(self, kind: str, name: str, known: set[str]) -> str:
+        if is_placeholder(name, kind == "predicate"):
+            return f"the {kind} {name!r} is a placeholder; check whether the ids count from 0 or 1"
         if name not in self.hints and len(self.hints) < _SUGGESTIONS:
             self.hints[name] = suggestion(name, known)
         return f"the {kind} {name!r} is not in {self.list_name}{self.hints.get(name, '')}"
@@ -96,6 +102,8 @@ def sound_records(split: Split, problems: list[Problem]) -> Iterator[SceneGraph]
         if isinstance(graph.image_id, int) and abs(graph.image_id) >= 2**63:
             graph.image_id = graph.key  # Such as a hash, which is too long to pack as a number.
         causes = [*_header_faults(graph, seen), *checker.faults(graph)]
+        if not split.in_fractions and (cause := fraction_fault(e.bbox for e in graph.entities)):
+            causes.append(cause)
         seen.add(graph.key)
         if causes:
             problems.extend(Problem(str(split.path), graph.key, cause) for cause in causes)
@@ -103,13 +111,18 @@ def sound_records(split: Split, problems: list[Problem]) -> Iterator[SceneGraph]
             yield graph
 
 
-def check_masks(graph: SceneGraph, masks: bool) -> SceneGraph:
+def check_masks(graph: SceneGraph, masks: bool = True) -> SceneGraph:
     """Masks are checked when a record is asked for: it is slow, and box models need none."""
     size = mask_size(graph) or (graph.height, graph.width)
     for i, entity in enumerate(graph.entities):
         if entity.mask is not None and (cause := fault(entity.mask, *size)):
             raise InputError(f"entity {i}: {cause}")
     return graph
+
+
+def from_fractions(pictures: Pictures, graph: SceneGraph, masks: bool) -> SceneGraph:
+    """The `finish` of a format whose boxes are fractions, where only the image knows its size."""
+    return check_masks(scale(graph, *picture_size(pictures.path(str(graph.file_name)))))
 
 
 def missing_pictures(annotations: Annotations) -> Iterator[Problem]:
@@ -139,9 +152,24 @@ def size_fault(graph: SceneGraph, width: int, height: int) -> str | None:
     return cause
 
 
+def check_picture_size(
+    annotations: Annotations, graph: SceneGraph, width: int, height: int
+) -> None:
+    """Refuses a record whose stated size is not its image's, or corrects a benchmark's."""
+    try:
+        if (cause := size_fault(graph, width, height)) and not annotations.published:
+            raise InputError(cause)
+        if graph.width or graph.height:
+            graph.width, graph.height = width, height
+        if not cause:
+            check_masks(replace(graph, width=width, height=height))
+    except InputError as error:
+        raise InputError(f"{annotations.path}: image {graph.key!r}: {error}") from error
+
+
 def refuse(problems: list[Problem]) -> None:
-    """Raises if there are any problems, and shows the first few."""
-    if problems:
+    """Raises if there are any errors, and shows the first few."""
+    if problems := [problem for problem in problems if problem.level == "error"]:
         lines = list(map(str, problems[:_SHOWN]))
         if len(problems) > _SHOWN:
             lines.append(f"and {len(problems) - _SHOWN:,} more; `mmsgg data check` lists them")

@@ -1,26 +1,50 @@
 """The rules by which benchmarks leave labels out. None of them is random."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from mmsgg.errors import InputError, suggestion
-from mmsgg.graph import Box, Relation, SceneGraph
+from mmsgg.graph import Box, Relation, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
 from mmsgg.graph.records import composed
+
+# Entity classes, and predicates.
+Names = tuple[set[str], set[str]]
 
 
 def _touch(a: Box, b: Box) -> bool:
     return a[0] <= b[2] and b[0] <= a[2] and a[1] <= b[3] and b[1] <= a[3]
 
 
+def _past(top: int | None, names: Sequence[str], counts: Counter[str]) -> set[str]:
+    return set(sorted(names, key=lambda name: -counts[name])[top:]) if top else set()
+
+
+def _keep_entities(graph: SceneGraph, kept: list[int]) -> None:
+    if len(kept) < len(graph.entities):
+        moved = {old: new for new, old in enumerate(kept)}
+        graph.entities = [graph.entities[i] for i in kept]
+        graph.relations = [
+            Relation(moved[r.subject], moved[r.object], r.predicate, r.score)
+            for r in graph.relations
+            if r.subject in moved and r.object in moved
+        ]
+
+
+def drop_names(graph: SceneGraph, classes: set[str], predicates: set[str]) -> None:
+    """Removes the entities and relations that have these names, in place."""
+    graph.relations = [r for r in graph.relations if r.predicate not in predicates]
+    _keep_entities(graph, [i for i, e in enumerate(graph.entities) if e.label not in classes])
+
+
 @dataclass
 class Filters:
-    """Which labels to leave out; docs/formats.md explains each. `dropped` counts what went."""
+    """Which labels to leave out; docs/data-loading.md explains each. `dropped` counts what went."""
 
     drop_empty_boxes: bool = False
     drop_negative_boxes: bool = False
@@ -29,6 +53,8 @@ class Filters:
     drop_repeated_triplets: bool = False
     drop_unrelated_images: bool = False
     drop_missing_pictures: bool = False
+    top_classes: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    top_predicates: Annotated[int, msgspec.Meta(ge=1)] | None = None
     dropped: Counter[str] = field(default_factory=Counter, init=False)
 
     def __post_init__(self) -> None:
@@ -54,14 +80,34 @@ class Filters:
                 hint = suggestion(name, predicates)
                 raise InputError(f"{path}: it has no predicate {name!r} for drop_predicates{hint}")
 
+    def rare_names(self, names: Vocabulary, training: Iterable[SceneGraph]) -> Names:
+        """The classes and predicates that are not among the commonest. Predicates are counted
+        between entities that stay."""
+        labels, triplets = Counter[str](), Counter[tuple[str, str, str]]()
+        for graph in training:
+            labels.update(ends := [entity.label for entity in graph.entities])
+            triplets.update(
+                [(ends[r.subject], r.predicate, ends[r.object]) for r in graph.relations]
+            )
+        classes, counts = _past(self.top_classes, names.entities, labels), Counter[str]()
+        for (subject, predicate, object_), count in triplets.items():
+            if subject not in classes and object_ not in classes:
+                counts[predicate] += count
+        return classes, _past(self.top_predicates, names.predicates, counts)
+
     def summary(self) -> str:
         """What has been left out, in words; empty if nothing has."""
         counts = ", ".join(f"{count:,} {kind}" for kind, count in self.dropped.items() if count)
         return counts and f"the filters left out {counts}"
 
-    def apply(self, graph: SceneGraph, pictures: Pictures) -> bool:
-        """Edits a checked record in place, and says whether its image stays."""
+    def apply(self, graph: SceneGraph, pictures: Pictures, rare: Names | None = None) -> bool:
+        """Edits a checked record in place, and says whether its image stays.
+
+        `rare` is what `rare_names` gave.
+        """
         entities, relations = len(graph.entities), len(graph.relations)
+        if rare:
+            drop_names(graph, *rare)
         if self.drop_empty_boxes or self.drop_negative_boxes:
             self._filter_entities(graph)
         self._filter_relations(graph)
@@ -81,14 +127,7 @@ class Filters:
             for i, (x1, y1, x2, y2) in enumerate([entity.bbox for entity in graph.entities])
             if not ((empty and (x2 <= x1 or y2 <= y1)) or (negative and (x1 < 0 or y1 < 0)))
         ]
-        if len(kept) < len(graph.entities):
-            moved = {old: new for new, old in enumerate(kept)}
-            graph.entities = [graph.entities[i] for i in kept]
-            graph.relations = [
-                Relation(moved[r.subject], moved[r.object], r.predicate, r.score)
-                for r in graph.relations
-                if r.subject in moved and r.object in moved
-            ]
+        _keep_entities(graph, kept)
 
     def _filter_relations(self, graph: SceneGraph) -> None:
         kept, ends = graph.relations, graph.entities

@@ -16,21 +16,9 @@ from mmsgg.graph.annotations import Pictures
 from mmsgg.graph.files import BAD_JSON
 from mmsgg.graph.records import composed
 
-NAME = "GQA"
-_FILES = {
-    split: (f"{split}_sceneGraphs.json", f"sceneGraphs/{split}_sceneGraphs.json")
-    for split in ("train", "val")
-}
-MARKERS = tuple(name for names in _FILES.values() for name in names)
 _SGTR_SOURCES = {"train": "train", "val": "train", "test": "val"}
 _SGTR_VAL_SHARE = 0.08
 SIDES = ("to the left of", "to the right of")
-FILTERS = {
-    "drop_empty_boxes": True,
-    "drop_negative_boxes": True,
-    "drop_predicates": SIDES,
-    **base.RELATED_ONLY,
-}
 
 
 class _Edge(Struct, gc=False):
@@ -51,6 +39,7 @@ class _Image(Struct, gc=False):
     objects: dict[str, _Object]
     width: int | None = None
     height: int | None = None
+    file_name: str | None = None
 
 
 _decode = decoder(_Image)
@@ -60,13 +49,14 @@ def _has_id_lists(path: Path) -> bool:
     return base.find(path.parent, "*_images_id_list.json") is not None
 
 
-def split_files(folder: Path) -> dict[str, Path]:
-    files = base.existing(folder, _FILES)
-    if not any(map(_has_id_lists, files.values())):
+def _split_files(layout: base.Layout) -> dict[str, Path]:
+    files = layout.files
+    if base.WHOLE in files or not any(map(_has_id_lists, files.values())):
         return files
     return {
-        split: base.require(folder, *_FILES[file], origin="GQA")
-        for split, file in _SGTR_SOURCES.items()
+        split: files.get(name)
+        or base.require(layout.folder, f"{name}_sceneGraphs.json", origin="GQA")
+        for split, name in _SGTR_SOURCES.items()
     }
 
 
@@ -92,12 +82,12 @@ def _vocabulary(files: dict[Path, dict[str, Raw]]) -> Vocabulary:
     )
 
 
-def _graph(image_id: str, image: _Image) -> SceneGraph:
+def _graph(image_id: str, image: _Image, pictures: Pictures) -> SceneGraph:
     positions = {key: position for position, key in enumerate(sorted(image.objects))}
     objects = [image.objects[key] for key in positions]
     return SceneGraph(
         image_id=image_id,
-        file_name=f"{image_id}.jpg",
+        file_name=pictures.name_for(image_id, image.file_name),
         width=image.width,
         height=image.height,
         # A negative size becomes none, which `data check` reports and the benchmark drops.
@@ -112,12 +102,32 @@ def _graph(image_id: str, image: _Image) -> SceneGraph:
     )
 
 
-def load(folder: Path, split: str) -> base.Split:
-    paths = split_files(folder)
-    files = {path: read_images_by_id(path) for path in set(paths.values())}
-    path, images = paths[split], files[paths[split]]
-    ids = _listed_ids(path, split, len(images)) if _has_id_lists(path) else list(images)
-    records = base.parse_each(
-        path, ids, lambda key: _graph(key, _decode(base.look_up(images, key, "scene graph"))), str
-    )
-    return base.Split(path, _vocabulary(files), records, Pictures(folder / "images"))
+def _load(layout: base.Layout, split: str) -> base.Split:
+    files = {path: read_images_by_id(path) for path in set(layout.files.values())}
+    path = layout.files[split]
+    images, pictures = files[path], Pictures(layout.folder / "images", layout.folder)
+    listed = split != base.WHOLE and _has_id_lists(path)
+
+    def parse(key: str) -> SceneGraph:
+        return _graph(key, _decode(base.look_up(images, key, "scene graph")), pictures)
+
+    ids = _listed_ids(path, split, len(images)) if listed else list(images)
+    records = base.parse_each(path, ids, parse, str)
+    return base.Split(path, _vocabulary(files), records, pictures, inferred=True)
+
+
+GQA = base.Reader(
+    "GQA",
+    _load,
+    [("object", "objects relations name x y w h")],
+    [f"{place}{s}_sceneGraphs.json" for s in ("train", "val") for place in ("", "sceneGraphs/")],
+    _split_files,
+    filters={
+        "drop_empty_boxes": True,
+        "drop_negative_boxes": True,
+        "drop_predicates": SIDES,
+        **base.RELATED_ONLY,
+    },
+    is_published=lambda names: set(SIDES) <= set(names.predicates),
+    by_name=True,
+)

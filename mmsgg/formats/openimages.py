@@ -1,22 +1,29 @@
-"""Open Images V6 in PySGG's layout, which SGTR also reads."""
+"""Open Images: V6 in PySGG's layout, which SGTR also reads, and the official CSV files."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from msgspec import Raw, Struct
 
 from mmsgg.errors import InputError
-from mmsgg.formats import base
+from mmsgg.formats import base, text_files
+from mmsgg.formats.checks import from_fractions
 from mmsgg.formats.json_files import decoder, raw_name, read_json
-from mmsgg.graph import Box, Entity, SceneGraph, Vocabulary
-from mmsgg.graph.annotations import Pictures
+from mmsgg.graph import Box, Entity, Relation, SceneGraph, Vocabulary
+from mmsgg.graph.annotations import MAX_FRACTION, Pictures
 
-NAME = "Open Images (PySGG)"
-CATEGORIES = ("annotations/categories_dict.json", "categories_dict.json")
-_FILES = {
-    split: (f"annotations/vrd-{split}-anno.json", f"vrd-{split}-anno.json") for split in base.SPLITS
-}
-MARKERS = tuple(name for names in _FILES.values() for name in names)
-FILTERS = base.RELATED_ONLY
+_CATEGORIES = ("annotations/categories_dict.json", "categories_dict.json")
+_CATEGORIES_SIGNS = [("object", "obj rel")]
+_CLASS_NAMES = ("*class-descriptions-boxable*.csv", "*class-descriptions*.csv", "*[cC]lass*.[ct]sv")
+_END = ("LabelName", "XMin", "YMin", "XMax", "YMax")
+_COLUMNS = ("ImageID", "RelationshipLabel", *(f"{name}{end}" for end in "12" for name in _END))
+# Such a row gives an entity an attribute, and its second label is no class.
+_ATTRIBUTE = "is"
+# How the ids of Open Images' own classes begin.
+_PUBLISHED = "/m/"
+_JOINT = "\0"
 
 
 class _Categories(Struct):
@@ -25,25 +32,27 @@ class _Categories(Struct):
 
 
 class _Image(Struct, gc=False):
-    img_fn: str
+    img_fn: str | int
     img_size: tuple[int, int]
     bbox: list[Box]
     det_labels: list[int]
     rel: list[tuple[int, int, int]]
 
 
-def read_categories(path: Path) -> Vocabulary:
+def _read_categories(path: Path) -> Vocabulary:
     categories = read_json(path, _Categories)
     return Vocabulary(categories.obj, categories.rel)
 
 
-def split_files(folder: Path) -> dict[str, Path]:
-    return base.existing(folder, _FILES)
-
-
-def load(folder: Path, split: str) -> base.Split:
-    path = split_files(folder)[split]
-    vocabulary = read_categories(base.require(folder, *CATEGORIES, origin="PySGG"))
+def _load_pysgg(layout: base.Layout, split: str) -> base.Split:
+    path, folder = layout.files[split], layout.folder
+    lists = (
+        base.find(path.parent, signs=_CATEGORIES_SIGNS)
+        if not base.find(folder, *_CATEGORIES)
+        else None
+    )
+    vocabulary = _read_categories(lists or base.require(folder, *_CATEGORIES, origin="PySGG"))
+    pictures = Pictures(folder / "images", folder)
     decode = decoder(_Image)
 
     def parse(raw: Raw) -> SceneGraph:
@@ -53,7 +62,7 @@ def load(folder: Path, split: str) -> base.Split:
         labels = [base.name_at(vocabulary.entities, i, "class") for i in image.det_labels]
         return SceneGraph(
             image_id=image.img_fn,
-            file_name=f"{image.img_fn}.jpg",
+            file_name=pictures.name_for(image.img_fn),
             width=image.img_size[0],
             height=image.img_size[1],
             entities=list(map(Entity, labels, image.bbox)),
@@ -62,4 +71,100 @@ def load(folder: Path, split: str) -> base.Split:
 
     images = read_json(path, list[Raw])
     records = base.parse_each(path, images, parse, lambda raw: raw_name(raw, "img_fn"))
-    return base.Split(path, vocabulary, records, Pictures(folder / "images"))
+    return base.Split(path, vocabulary, records, pictures)
+
+
+def _class_names(folder: Path) -> dict[str, str]:
+    path = base.find(folder, *_CLASS_NAMES)
+    rows = [row for _, row in text_files.rows(path)] if path else []
+    # A header or a title has no id, and a user's own ids have no fixed form.
+    published = any(row[0].startswith("/") for row in rows)
+    return {
+        row[0]: row[1].lower() if published else row[1]
+        for row in rows
+        if row[1:] and (row[0].startswith("/") if published else row[0].lower() != "labelname")
+    }
+
+
+def _predicate(label: str) -> str:
+    return label.replace("_", " ")
+
+
+def _csv_rows(path: Path) -> Iterator[tuple[str, ...]]:
+    return text_files.columns(path, _COLUMNS)
+
+
+def _csv_vocabulary(layout: base.Layout, classes: dict[str, str]) -> Vocabulary:
+    """PySGG's lists where its file is there, so that both layouts give one vocabulary.
+
+    Where no file names the classes, the rows' labels are names, and are added to `classes`.
+    """
+    if classes and (path := base.find(layout.folder, *_CATEGORIES)):
+        return _read_categories(path)
+    used = {(row[2], row[1], row[7]) for path in layout.files.values() for row in _csv_rows(path)}
+    relations = [triplet for triplet in used if triplet[1].lower() != _ATTRIBUTE]
+    if not classes:
+        labels = sorted({triplet[0] for triplet in used} | {triplet[2] for triplet in relations})
+        if any(label.startswith(_PUBLISHED) for label in labels):
+            base.require(layout.folder, *_CLASS_NAMES[:2], origin="Open Images")
+        classes.update(zip(labels, labels, strict=True))
+    predicates = sorted({_predicate(triplet[1]) for triplet in relations})
+    return Vocabulary(tuple(dict.fromkeys(classes.values())), tuple(predicates))
+
+
+def _load_csv(layout: base.Layout, split: str) -> base.Split:
+    path, folder = layout.files[split], layout.folder
+    # One string a row: the official training file has millions, and tuples take six times more.
+    images: dict[str, list[str]] = defaultdict(list)
+    for row in _csv_rows(path):
+        images[row[0]].append(_JOINT.join(row[1:]))
+    classes = _class_names(folder)
+    vocabulary = _csv_vocabulary(layout, classes)
+    places = [split.replace("val", "validation"), split, "images", "."]
+    if split == base.WHOLE:
+        places = [*places[2:], "train", "validation", "test"]
+    pictures = Pictures(*(folder / place for place in places))
+
+    def parse(image_id: str) -> SceneGraph:
+        found, relations = base.DistinctEntities(), []
+
+        def position(label: str, *box: str) -> int:
+            # A fraction has no thousands, so a comma in it is a decimal comma.
+            x1, y1, x2, y2 = (float(value.replace(",", ".")) for value in box)
+            if max(x2, y2) > MAX_FRACTION:
+                raise InputError(f"the box {[x1, y1, x2, y2]} is not in fractions of the image")
+            return found.position(base.look_up(classes, label, "class"), (x1, y1, x2, y2))
+
+        for line in images[image_id]:
+            label, *ends = line.split(_JOINT)
+            subject = position(*ends[:5])
+            if label.lower() != _ATTRIBUTE:
+                relations.append(Relation(subject, position(*ends[5:]), _predicate(label)))
+        return SceneGraph(
+            image_id=image_id,
+            file_name=pictures.name_for(image_id),
+            entities=found.entities(),
+            relations=relations,
+        )
+
+    records, finish = base.parse_each(path, images, parse, str), partial(from_fractions, pictures)
+    return base.Split(path, vocabulary, records, pictures, finish, in_fractions=True)
+
+
+PYSGG = base.Reader(
+    "Open Images (PySGG)",
+    _load_pysgg,
+    [("list", "img_fn bbox det_labels rel")],
+    [f"{place}vrd-{s}-anno.json" for s in base.SPLITS for place in ("annotations/", "")],
+    filters=base.RELATED_ONLY,
+    is_published=base.sized((601, 30), (57, 9)),
+)
+CSV = base.Reader(
+    "Open Images (CSV)",
+    _load_csv,
+    [("text", "imageid labelname1 labelname2 relationshiplabel")],
+    ["*vrd.csv"],
+    filters=base.RELATED_ONLY,
+    # The releases differ in their predicates, and all have about 600 boxable classes or more.
+    is_published=lambda names: len(names.entities) >= 590,
+)

@@ -1,25 +1,24 @@
-"""Our own format: one JSON file per split, with names for labels."""
+"""Our own formats: one JSON file per split, with names for labels, and predictions as labels."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 from msgspec import Raw, Struct
 
 from mmsgg.errors import InputError
-from mmsgg.formats.base import SPLITS, Split, existing, parse_each
+from mmsgg.formats.base import SPLITS, Layout, Reader, Split, names_in_use, parse_each
 from mmsgg.formats.checks import check_class_lists, lookalikes
 from mmsgg.formats.json_files import decoder, raw_name, read_json
 from mmsgg.graph import SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
 from mmsgg.graph.files import BAD_JSON
+from mmsgg.graph.predictions import read_predictions
 from mmsgg.graph.records import composed
 from mmsgg.graph.versions import Versioned
 
-NAME = "mmsgg"
-_FILES = {split: (f"{split}.json", f"{split}.json.gz") for split in SPLITS}
-MARKERS = tuple(name for names in _FILES.values() for name in names)
-# Passing these over would validate on a part of the training images instead.
-_OTHER_VAL = ("valid.json", "valid.json.gz", "validation.json", "validation.json.gz")
+_decode = decoder(SceneGraph)
 
 
 class _Lists(Versioned, kw_only=True):
@@ -42,11 +41,13 @@ class _Names(Struct, gc=False):
     relations: list[_Name]
 
 
-def split_files(folder: Path) -> dict[str, Path]:
-    for plain, zipped in _FILES.values():
-        if (folder / plain).exists() and (folder / zipped).exists():
-            raise InputError(f"{folder}: it has both {plain} and {zipped}; keep one of them")
-    return existing(folder, _FILES | {"val": _FILES["val"] + _OTHER_VAL})
+def _split_files(layout: Layout) -> dict[str, Path]:
+    for path in layout.files.values():
+        if (zipped := path.with_name(f"{path.name}.gz")).exists() and path.stem in SPLITS:
+            raise InputError(
+                f"{layout.folder}: it has both {path.name} and {zipped.name}; keep one of them"
+            )
+    return layout.files
 
 
 def _names_in_use(images: list[Raw], labels: set, predicates: set) -> None:
@@ -84,33 +85,60 @@ def _vocabulary(paths: list[Path], path: Path, file: _File) -> Vocabulary:
     return Vocabulary(entities, predicates, stuff)
 
 
-def _read_file(path: Path) -> _File:
-    try:
-        return read_json(path, _File)
-    except InputError as error:
-        if not str(error).endswith(("required field `images`", "Expected `object`, got `array`")):
-            raise
-        raise InputError(
-            f"{error}; an annotation file is one object with a list of images. For another "
-            "format, name the data set's folder"
-        ) from None
+def _boxes(raw: Raw) -> SceneGraph:
+    """A record that may lack its relations and its entities' labels."""
+    image = {"relations": []} | decoder(dict)(raw)
+    if "entities" in image:
+        entities = msgspec.convert(image["entities"], list[dict])
+        image["entities"] = [entity | {"label": entity.get("label") or ""} for entity in entities]
+    return _decode(msgspec.json.encode(image))
 
 
-def load_file(path: Path, siblings: list[Path] | None = None) -> Split:
-    """One file. `siblings` are all the files that share its vocabulary, itself included."""
-    file = _read_file(path)
-    vocabulary = _vocabulary(siblings or [path], path, file)
+def _load(layout: Layout, split: str) -> Split:
+    path = layout.files[split]
+    file = read_json(path, _File)
+    parse = _boxes if layout.boxes_only else _decode
+    records = parse_each(path, file.images, parse, lambda r: raw_name(r, "image_id", "file_name"))
+    pictures = Pictures(path.parent / "images", path.parent, layout.folder / "images")
+    if layout.boxes_only:
+        found = list(records)
+        used = names_in_use(found)
+        classes = ("", *file.entity_classes) if file.entity_classes else used.entities
+        names = Vocabulary(classes, file.predicate_classes or used.predicates)
+        return Split(path, names, found, pictures, inferred=True)
+    vocabulary = _vocabulary(list(layout.files.values()), path, file)
     declared = Vocabulary(
         file.entity_classes or vocabulary.entities, file.predicate_classes or vocabulary.predicates
     )
     check_class_lists(path, declared)
-    records = parse_each(
-        path, file.images, decoder(SceneGraph), lambda raw: raw_name(raw, "image_id", "file_name")
-    )
-    pictures = Pictures(path.parent / "images", path.parent)
     return Split(path, vocabulary, records, pictures, declared=declared)
 
 
-def load(folder: Path, split: str) -> Split:
-    files = split_files(folder)
-    return load_file(files[split], list(files.values()))
+def _load_lines(layout: Layout, split: str) -> Split:
+    def graphs(path: Path) -> Iterator[SceneGraph]:
+        return (graph for _, graph in read_predictions(path))
+
+    path = layout.files[split]
+    names = names_in_use(graph for each in layout.files.values() for graph in graphs(each))
+    # `mmsgg predict` names a file as it was given, most often from the folder above its --out.
+    above = path.absolute().parent.parent
+    pictures = Pictures(Path(), above, path.parent / "images", path.parent)
+    return Split(path, names, graphs(path), pictures, inferred=True)
+
+
+_NAMES = ("train", "val", "test", "valid", "validation")
+OWN = Reader(
+    "mmsgg",
+    _load,
+    [("object", "images entities relations"), ("object", "images entity_classes")],
+    [f"{name}.json{zipped}" for name in _NAMES for zipped in ("", ".gz")],
+    _split_files,
+    by_name=True,
+)
+PREDICTIONS = Reader(
+    "mmsgg predictions",
+    _load_lines,
+    [("lines", "entities relations")],
+    by_name=True,
+    last_resort=True,
+)

@@ -20,8 +20,6 @@ def _box_oddities(graph: SceneGraph, width: int | None, height: int | None) -> I
         # A pixel of slack, for tools that round or count from 1.
         elif min(x1, y1) < -1 or x2 > (width or x2) + 1 or y2 > (height or y2) + 1:
             yield f"entity {i}: the box {list(entity.bbox)} passes the picture's edge"
-    if graph.entities and all(max(entity.bbox) <= 1 for entity in graph.entities):
-        yield "every box lies within one pixel; boxes are in pixels, not fractions"
 
 
 def _relation_oddities(graph: SceneGraph) -> Iterator[str]:
@@ -33,10 +31,9 @@ def _relation_oddities(graph: SceneGraph) -> Iterator[str]:
             yield f"relation {i}: it repeats relation {earlier}"
 
 
-def _picture_faults(graph: SceneGraph, width: int, height: int) -> Iterator[str]:
-    if cause := size_fault(graph, width, height):
-        yield cause
-    elif not (graph.width and graph.height):
+def _mask_faults(graph: SceneGraph, width: int, height: int) -> Iterator[str]:
+    """Those that only the image's size shows, where the record states none."""
+    if not (graph.width and graph.height):
         for i, entity in enumerate(graph.entities):
             if entity.mask is not None and (cause := fault(entity.mask, height, width)):
                 yield f"entity {i}: {cause}"
@@ -46,7 +43,7 @@ class Inspection:
     """Collects the problems of a data set. `pictures` is "decode", "headers" or "skip"."""
 
     def __init__(self, source: Source, splits: Sequence[str], pictures: str = "decode") -> None:
-        self.pictures = pictures
+        self.pictures, self._is_published = pictures, source.reader.is_published
         self.problems: list[Problem] = []
         self.images = 0
         self._split_of_picture: dict[str, str] = {}
@@ -75,7 +72,7 @@ class Inspection:
         nameless = []
         before = self.images
         for graph in split.records:
-            self.images += 1
+            self.images += not (isinstance(graph, Problem) and graph.level == "warning")
             yield graph
             if isinstance(graph, Problem) or self.pictures == "skip":
                 continue
@@ -111,7 +108,10 @@ class Inspection:
             size = graph.width, graph.height
             if path and self.pictures != "skip":
                 size = self._size(path)
-                self._add(split, graph.key, _picture_faults(graph, *size), "error")
+                # Training corrects a benchmark's own sizes.
+                level = "warning" if self._is_published(split.vocabulary) else "error"
+                self._add(split, graph.key, filter(None, [size_fault(graph, *size)]), level)
+                self._add(split, graph.key, _mask_faults(graph, *size), "error")
             self._add(split, graph.key, _box_oddities(graph, *size), "warning")
         except InputError as error:
             self._add(split, graph.key, [str(error)], "error")

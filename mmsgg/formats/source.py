@@ -1,80 +1,34 @@
-"""Recognises a data set by its files, and reads its splits into checked records."""
+"""Reads the splits of a data set, in any format, into checked records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 
 from mmsgg.errors import InputError
-from mmsgg.formats import (
-    gqa,
-    openimages,
-    openimages_csv,
-    own,
-    psg,
-    reltr,
-    sgg_benchmark,
-    vg150,
-    vrd,
-)
-from mmsgg.formats.base import Problem, Split, find
+from mmsgg.formats import gqa, placeholders
+from mmsgg.formats.base import WHOLE, Problem, Split, names_in_use
 from mmsgg.formats.checks import Checker, check_class_lists, check_masks, refuse, sound_records
-from mmsgg.formats.filters import Filters
+from mmsgg.formats.filters import Filters, Names, drop_names
+from mmsgg.formats.recognition import locate
 from mmsgg.graph import Annotations, SceneGraph, Vocabulary
 
-# RelTR's split files have the same names as ours. Otherwise ours wins, so that labels converted
-# into their own folder are the ones used.
-READERS = (reltr, own, vrd, vg150, psg, openimages, openimages_csv, gqa, sgg_benchmark)
 HOLDOUT = 0.1
-# The one split of a file whose name does not say which split it is.
-WHOLE = "all"
-
-
-def _readers_of(folder: Path) -> Iterator[ModuleType]:
-    return (reader for reader in READERS if find(folder, *reader.MARKERS))
-
-
-def _locate_file(path: Path) -> tuple[ModuleType, Path, dict[str, Path]]:
-    """A file's reader, folder and splits. Some layouts keep the file one level down."""
-    for folder in (path.absolute().parent.parent, path.parent):
-        for reader in _readers_of(folder):
-            marked = any(path.absolute() in folder.absolute().glob(m) for m in reader.MARKERS)
-            try:
-                files = reader.split_files(folder)
-            except InputError:
-                # Another data set's gaps are no reason to refuse a file that stands alone.
-                if marked and reader is not own:
-                    raise
-                continue
-            mine = {split: file for split, file in files.items() if file.samefile(path)}
-            if mine or marked:
-                return reader, folder, mine or files
-    return own, path.parent, {WHOLE: path}
-
-
-def _locate(path: Path) -> tuple[ModuleType, Path, dict[str, Path]]:
-    if not path.exists():
-        raise InputError(f"{path}: there is no such file or folder")
-    if not path.is_dir():
-        return _locate_file(path)
-    if reader := next(_readers_of(path), None):
-        return reader, path, reader.split_files(path)
-    layouts = ", ".join(f"{reader.MARKERS[0]} ({reader.NAME})" for reader in READERS)
-    raise InputError(f"{path}: no data set found; looked for {layouts}")
 
 
 class Source:
-    """An annotation file or a data set folder. `files` has the splits that are really stored."""
+    """An annotation file or a data set folder. `files` has the splits that are really stored.
 
-    def __init__(self, path: str | Path) -> None:
+    With `boxes_only`, entities need no label (they get "") and images no relations.
+    """
+
+    def __init__(self, path: str | Path, boxes_only: bool = False) -> None:
         self.path = Path(path).expanduser()
-        self.reader, self.folder, self.files = _locate(self.path)
-        if not self.files:
-            raise InputError(f"{path}: no file of this {self.reader.NAME} data set names a split")
+        self.reader, self._layout, self.files = locate(self.path, boxes_only)
         self.lacks_held_out = self.path.is_dir() and list(self.files) == ["train"]
         self.splits = ["train", "val"] if self.lacks_held_out else list(self.files)
+        self._in_use: Vocabulary | None = None
 
     def choose(self, split: str | None) -> str:
         """The stored split that a request means."""
@@ -92,40 +46,80 @@ class Source:
 
     def benchmark_filters(self, split: str | None) -> Filters:
         """What this format's benchmark, and so its shipped config, leaves out of a split."""
-        options = getattr(self.reader, "FILTERS", {})
-        if split == "train":
-            options = getattr(self.reader, "TRAINING_FILTERS", options)
-        return Filters.of(options)
+        more = self.reader.training_filters if split == "train" else {}
+        return Filters.of({**self.reader.filters, **more})
 
     def load(self, split: str) -> Split:
-        """A stored split, unchecked."""
-        return own.load_file(self.path) if split == WHOLE else self.reader.load(self.folder, split)
+        """A stored split, unchecked, with no placeholder in its vocabulary."""
+        loaded = self.reader.load(self._layout, split)
+        classes, predicates = self._placeholders(loaded)
+        if classes or predicates:
+            loaded.vocabulary = placeholders.without(loaded.vocabulary, classes, predicates)
+            if loaded.declared:
+                loaded.declared = placeholders.without(loaded.declared, classes, predicates)
+            if not self.reader.by_name:
+                # The checks refuse any other: a background's id means that the ids are shifted.
+                classes, predicates = set(), set(filter(placeholders.says_unrelated, predicates))
+            loaded.records = _dropping(loaded.records, classes, predicates)
+        return loaded
+
+    def _placeholders(self, loaded: Split) -> Names:
+        names, parents = loaded.vocabulary, loaded.parents
+
+        def among(listed: Iterable[str], predicate: bool) -> set[str]:
+            sure = {name for name in listed if placeholders.is_placeholder(name, predicate)}
+            if loaded.inferred:
+                return sure
+            doubtful = {*filter(placeholders.may_be_placeholder, listed)} - sure
+            if doubtful := doubtful.union(() if predicate else parents):
+                used = self._names_in_use()
+                doubtful.difference_update(used.predicates if predicate else used.entities)
+            return sure | doubtful
+
+        return among(names.entities, False), among(names.predicates, True)
+
+    def _names_in_use(self) -> Vocabulary:
+        if self._in_use is None:
+            loads = (self.reader.load(self._layout, split) for split in self._layout.files)
+            self._in_use = names_in_use(graph for loaded in loads for graph in loaded.records)
+        return self._in_use
+
+    def _rare_names(self, filters: Filters | None) -> Names | None:
+        """Counted on the training split, so that all splits keep the same names."""
+        if not (filters and (filters.top_classes or filters.top_predicates)):
+            return None
+        loaded = self.load(next(iter(self._layout.files)))
+        return filters.rare_names(loaded.vocabulary, sound_records(loaded, []))
 
     def scan(
         self, split: str, filters: Filters | None = None, vocabulary: Vocabulary | None = None
     ) -> tuple[Annotations, list[Problem], list[str]]:
         """A stored split's usable images, the faults of the others, and every key before
         filtering."""
+        rare = self._rare_names(filters)
         loaded, problems, keys = self.load(split), list[Problem](), []
         if filters:
             filters.check_names(loaded.path, _droppable(loaded.vocabulary, vocabulary))
-        other = vocabulary is not None and vocabulary != loaded.vocabulary
+        kept = placeholders.without(loaded.vocabulary, *rare) if rare else loaded.vocabulary
+        other = vocabulary is not None and vocabulary != kept
         checker = Checker(vocabulary, "the model's vocabulary") if vocabulary and other else None
 
         def graphs() -> Iterator[SceneGraph]:
             for graph in sound_records(loaded, problems):
                 keys.append(graph.key)
-                if filters and not filters.apply(graph, loaded.pictures):
+                if filters and not filters.apply(graph, loaded.pictures, rare):
                     continue
                 if checker and (causes := list(checker.faults(graph))):
                     problems.extend(Problem(str(loaded.path), graph.key, c) for c in causes)
                 else:
                     yield graph
 
-        names, finish = vocabulary or loaded.vocabulary, loaded.finish or check_masks
+        names, finish = vocabulary or kept, loaded.finish or check_masks
         annotations = Annotations(
             names, graphs(), loaded.path, loaded.pictures, finish, loaded.mask_file
         )
+        annotations.listed = loaded.listed
+        annotations.published = self.reader.is_published(loaded.vocabulary)
         return annotations, problems, keys
 
     def read(self, split: str, filters: Filters | None = None) -> Annotations:
@@ -133,6 +127,18 @@ class Source:
         annotations, problems, _ = self.scan(split, filters)
         refuse(problems)
         return annotations
+
+
+def _dropping(
+    records: Iterable[SceneGraph | Problem], classes: set[str], predicates: set[str]
+) -> Iterator[SceneGraph | Problem]:
+    for graph in records:
+        if isinstance(graph, SceneGraph):
+            # A relation whose end is out of range must stay, for the checks to find.
+            ends = (end for r in graph.relations for end in (r.subject, r.object))
+            if all(0 <= end < len(graph.entities) for end in ends):
+                drop_names(graph, classes, predicates)
+        yield graph
 
 
 def _droppable(own: Vocabulary, given: Vocabulary | None) -> list[str]:

@@ -1,64 +1,85 @@
-"""Visual Genome's VG150 split (Xu et al., 2017), read as Scene-Graph-Benchmark reads it."""
+"""The HDF5 layout of Visual Genome's VG150 split (Xu et al., 2017), which users' own data often
+has too. The published files are read as Scene-Graph-Benchmark reads them."""
 
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from mmsgg.errors import InputError
-from mmsgg.formats import base
+from mmsgg.formats import base, visual_genome
 from mmsgg.formats.json_files import check_size, read_json
+from mmsgg.formats.outline import outline
 from mmsgg.formats.pictures import picture_size
+from mmsgg.formats.visual_genome import Image
 from mmsgg.graph import Entity, Relation, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
-from mmsgg.graph.limits import MAX_COORDINATE
 
-NAME = "VG150"
 _ARRAYS = ("VG-SGG.h5", "VG-SGG-with-attri.h5")
 _DICTS = ("VG-SGG-dicts.json", "VG-SGG-dicts-with-attri.json")
+_DICTS_SIGNS = [("object", "idx_to_label"), ("object", "label_to_idx")]
 _ORIGIN = "Scene-Graph-Benchmark.pytorch"
-MARKERS = _ARRAYS + _DICTS
-FILTERS = base.RELATED_ONLY
-TRAINING_FILTERS = {"drop_empty_boxes": True, **FILTERS}
 
 CORRUPT_IDS = frozenset({1592, 1722, 4616, 4617})
+PUBLISHED_IMAGES = 108_073
 VAL_IMAGES = 5000
-# What those 5,000 are of the full file; an excerpt too small for them gives this share.
+# What those 5,000 are of the published file. A smaller file holds out this share.
 _VAL_SHARE = 0.08
+_SIDE = 1024
 _RANGES = ("img_to_first_box", "img_to_last_box", "img_to_first_rel", "img_to_last_rel")
 _SAME_LENGTH = (("split", *_RANGES), ("labels", "boxes_1024"), ("predicates", "relationships"))
 _COLUMNS = dict.fromkeys(chain(*_SAME_LENGTH), 1) | {"boxes_1024": 4, "relationships": 2}
 
 
-_Side = Annotated[int, Meta(ge=0, lt=MAX_COORDINATE)]
-
-
 class _Dicts(Struct):
-    idx_to_label: dict[int, str]
-    idx_to_predicate: dict[int, str]
+    idx_to_label: dict[int, str] = {}
+    idx_to_predicate: dict[int, str] = {}
+    label_to_idx: dict[str, int] = {}
+    predicate_to_idx: dict[str, int] = {}
 
 
-class _Image(Struct, gc=False):
-    image_id: int
-    width: _Side
-    height: _Side
+def _read_names(folder: Path, arrays: Path) -> Iterator[dict[int, str]]:
+    """The classes and then the predicates by id, from either direction of the dictionaries."""
+    path = arrays.with_name(f"{arrays.stem}-dicts.json")
+    if not path.exists():
+        path = base.require(folder, *_DICTS, signs=_DICTS_SIGNS, origin=_ORIGIN)
+    dicts = read_json(path, _Dicts)
+    for kind in "label", "predicate":
+        names = dict(getattr(dicts, f"idx_to_{kind}"))
+        for name, index in () if names else getattr(dicts, f"{kind}_to_idx").items():
+            if names.setdefault(index, name) != name:
+                raise InputError(f"{path}: {names[index]!r} and {name!r} both have the id {index}")
+        if not names:
+            raise InputError(f"{path}: it has neither idx_to_{kind} nor {kind}_to_idx")
+        yield dict(sorted(names.items()))
 
 
-def split_files(folder: Path) -> dict[str, Path]:
-    return dict.fromkeys(base.SPLITS, base.require(folder, *_ARRAYS, origin=_ORIGIN))
+def _split_files(layout: base.Layout) -> dict[str, Path]:
+    path, *others = layout.files.values()
+    if others:
+        raise InputError(f"{layout.folder}: it has {path.name} and {others[0].name}; name one")
+    if outline(path).kind != "hdf5":
+        path = base.require(layout.folder, *_ARRAYS, signs=[("hdf5", "")], origin=_ORIGIN)
+    arrays = _read_arrays(path, _SAME_LENGTH[0])
+    return {split: path for split in base.SPLITS if len(_rows(arrays, split))}
 
 
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
+def _read_arrays(path: Path, names: Iterable[str]) -> dict[str, np.ndarray]:
     import h5py  # A tenth of a second that no other format needs.
 
     try:
         with h5py.File(path) as file:
+            if missing := [name for name in _COLUMNS if name not in file]:
+                raise ValueError(f"it has {', '.join(list(file)[:20])}, but no {missing[0]}")
             # HDF5 compresses, and stores nothing for the parts of an array never written.
             check_size(path, sum(file[name].nbytes for name in _COLUMNS))
-            return {name: _table(name, file[name][:]) for name in _COLUMNS}
+            for group in _SAME_LENGTH:
+                if len({len(file[name]) for name in group}) > 1:
+                    raise InputError(f"{path}: {', '.join(group)} differ in length")
+            return {name: _table(name, file[name][:]) for name in names}
     except InputError:
         raise
     except Exception as error:  # h5py maps HDF5's errors onto most built-in ones.
@@ -66,18 +87,21 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def _table(name: str, values: np.ndarray) -> np.ndarray:
-    """int [N] or [N, columns]."""
+    """The array as [N] or [N, columns], of integers unless it is boxes stored as floats."""
     columns = _COLUMNS[name]
-    if values.dtype.kind not in "iu" or values.size != len(values) * columns:
-        raise ValueError(f"{name} must have {columns} whole numbers in each row")
-    return values.reshape((-1, columns) if columns > 1 else -1).astype(np.int32, copy=False)
+    if values.dtype.kind not in "iuf" or values.size != len(values) * columns:
+        raise ValueError(f"{name} must have {columns} numbers in each row")
+    values = values.reshape((-1, columns) if columns > 1 else -1)
+    if values.dtype.kind == "f":
+        if name == "boxes_1024":
+            return values.astype(float)
+        if not (np.abs(values) < 2**31).all() or (values % 1).any():
+            raise ValueError(f"{name} must have whole numbers")
+    return values.astype(np.int32, copy=False)
 
 
 def _check_ranges(path: Path, arrays: dict[str, np.ndarray]) -> None:
     """A slice would silently stop at an array's end, or count from it."""
-    for names in _SAME_LENGTH:
-        if len({len(arrays[name]) for name in names}) > 1:
-            raise InputError(f"{path}: {', '.join(names)} differ in length")
     for kind, name in ("box", "labels"), ("rel", "predicates"):
         first, last = arrays[f"img_to_first_{kind}"], arrays[f"img_to_last_{kind}"]
         if ((first >= 0) & ((last < first - 1) | (last >= len(arrays[name])))).any():
@@ -85,16 +109,22 @@ def _check_ranges(path: Path, arrays: dict[str, np.ndarray]) -> None:
 
 
 def _rows(arrays: dict[str, np.ndarray], split: str) -> np.ndarray:
-    """The positions of a split's images. Those with no box or no relation belong to none."""
-    labelled = (arrays["img_to_first_box"] >= 0) & (arrays["img_to_first_rel"] >= 0)
-    rows = np.flatnonzero(labelled & (arrays["split"] == (2 if split == "test" else 0)))
-    held = VAL_IMAGES if len(rows) > VAL_IMAGES else max(1, round(len(rows) * _VAL_SHARE))
-    return {"train": rows[held:], "val": rows[:held], "test": rows}[split]
+    """The positions of a split's images. Those with no box belong to none."""
+    stated, related = arrays["split"], arrays["img_to_first_rel"] >= 0
+    labelled = arrays["img_to_first_box"] >= 0
+    if len(stated) == PUBLISHED_IMAGES:
+        labelled &= related
+    if split == "test" or (stated == 1).any():
+        return np.flatnonzero(labelled & (stated == base.SPLITS.index(split)))
+    rows = np.flatnonzero(labelled & (stated == 0))
+    scorable = rows[related[rows]]
+    held = scorable[: min(VAL_IMAGES, max(1, round(len(scorable) * _VAL_SHARE)), len(rows) - 1)]
+    return held if split == "val" else np.setdiff1d(rows, held)
 
 
 def _corners(boxes: np.ndarray) -> np.ndarray:
-    """[N, 4] centres and sizes as corners, truncated toward zero as in the reference loader."""
-    first = np.trunc(boxes[:, :2] - boxes[:, 2:] / 2).astype(np.int32)
+    """[N, 4] centres and sizes as corners. Integers truncate toward zero, as in the reference."""
+    first = (boxes[:, :2] - boxes[:, 2:] / 2).astype(boxes.dtype)
     return np.hstack([first, first + boxes[:, 2:]])
 
 
@@ -105,72 +135,93 @@ def _clip(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
 def _to_pixels(pictures: Pictures, graph: SceneGraph, masks: bool) -> SceneGraph:
     """Scales boxes from a longer side of 1024. A few sizes in image_data.json are wrong, so
     the picture's own size counts wherever the picture is there."""
-    assert graph.width is not None and graph.height is not None
     if path := pictures.find(graph.file_name):
         graph.width, graph.height = picture_size(path)
+    if not (graph.width and graph.height):
+        return graph
     boxes = np.reshape([entity.bbox for entity in graph.entities], (-1, 4))
-    boxes = _clip(boxes * max(graph.width, graph.height) / 1024, graph.width, graph.height)
+    boxes = _clip(boxes * max(graph.width, graph.height) / _SIDE, graph.width, graph.height)
     for entity, box in zip(graph.entities, boxes.tolist(), strict=True):
         entity.bbox = tuple(box)
     return graph
 
 
-def _flatten_outside(boxes: np.ndarray, arrays: dict[str, np.ndarray], images: list) -> None:
-    """Gives no area to the boxes that clipping will leave with none, so that filters see them."""
-    first, last = arrays["img_to_first_box"], arrays["img_to_last_box"]
-    rows = np.flatnonzero(first >= 0)
-    rows = rows[first[rows].argsort()]
-    sizes = np.array([(image.width, image.height) for image in images]).reshape(-1, 2)
-    edges = (sizes - 1) * 1024 / sizes.max(1, keepdims=True).clip(1)
-    edges = np.repeat(edges[rows], (last - first + 1)[rows], axis=0)
-    outside = (boxes[:, :2] >= edges) | (boxes[:, 2:] <= 0)
+def _flatten_outside(boxes: np.ndarray, spans: np.ndarray, images: list[Image]) -> None:
+    """Gives no area to the boxes that clipping will leave with none, so that filters see them.
+
+    `spans` [N, 2] is each image's first and last box.
+    """
+    sizes = np.array([(image.width or 0, image.height or 0) for image in images]).reshape(-1, 2)
+    edges = np.where(sizes > 0, (sizes - 1) * _SIDE / sizes.max(1, keepdims=True).clip(1), np.inf)
+    of_box = np.full((len(boxes), 2), np.inf)
+    for (first, last), edge in zip(spans.tolist(), edges, strict=True):
+        if first >= 0:
+            of_box[first : last + 1] = edge
+    outside = (boxes[:, :2] >= of_box) | (boxes[:, 2:] <= 0)
     boxes[:, 2:][outside] = boxes[:, :2][outside]
 
 
-def load(folder: Path, split: str) -> base.Split:
-    path = split_files(folder)[split]
-    dicts = read_json(base.require(folder, *_DICTS, origin=_ORIGIN), _Dicts)
-    listing = base.require(folder, "image_data.json", origin="Visual Genome")
-    listed = read_json(listing, list[_Image])
-    images = [image for image in listed if image.image_id not in CORRUPT_IDS]
-    arrays = _read_arrays(path)
-    _check_ranges(path, arrays)
-    if len(images) != len(arrays["split"]):
+def _images(folder: Path, path: Path, count: int, pictures: Pictures) -> list[Image]:
+    """What image_data.json says of each row. Labels that have no images need no such file."""
+    has_pictures = len(pictures.folders) > 1 or base.find(folder, "*.jpg", "*.png")
+    listed = visual_genome.read_images(folder, required=bool(has_pictures))
+    if listed is None:
+        return [Image(row) for row in range(count)]
+    images = listed if len(listed) == count else [i for i in listed if i.key not in CORRUPT_IDS]
+    if len(images) != count:
         raise InputError(
-            f"{path}: it has {len(arrays['split']):,} images, but image_data.json lists "
-            f"{len(images):,} besides the corrupt ones; the two are matched by position"
+            f"{path}: it has {count:,} images, but image_data.json lists {len(listed):,}; "
+            "the two are matched by position"
         )
-    boxes = _corners(arrays.pop("boxes_1024"))
+    return images
+
+
+def _strays(path: Path, spans: np.ndarray, boxes: int) -> list[base.Problem]:
+    """Boxes after the last image's are what cutting a file short leaves, and do no harm."""
+    spans = spans[spans[:, 0] >= 0]
+    used = int(spans[:, 1].max(initial=-1)) + 1
+    if (spans[:, 1] - spans[:, 0] + 1).sum() != used:
+        raise InputError(f"{path}: the images' ranges do not cover its {boxes:,} boxes")
+    cause = f"the last {boxes - used:,} of its {boxes:,} boxes belong to no image"
+    return [base.Problem(str(path), None, cause, "warning")] * (used < boxes)
+
+
+def _load(layout: base.Layout, split: str) -> base.Split:
+    path, pictures = layout.files[split], visual_genome.pictures_in(layout.folder)
+    classes, predicates = _read_names(layout.folder, path)
+    arrays = _read_arrays(path, _COLUMNS)
+    _check_ranges(path, arrays)
+    images = _images(layout.folder, path, len(arrays["split"]), pictures)
+    boxes, labels = _corners(arrays.pop("boxes_1024")), arrays["labels"]
     ranges = np.column_stack([arrays[name] for name in _RANGES])
-    if (ranges[:, 1] - ranges[:, 0] + 1)[ranges[:, 0] >= 0].sum() != len(boxes):
-        raise InputError(f"{path}: the images' ranges do not cover its {len(boxes):,} boxes")
-    _flatten_outside(boxes, arrays, images)
-    labels = arrays["labels"]
+    strays = _strays(path, ranges[:, :2], len(boxes))
+    _flatten_outside(boxes, ranges[:, :2], images)
     triplets = np.column_stack([arrays["relationships"], arrays["predicates"]])
-    classes, predicates = dicts.idx_to_label, dicts.idx_to_predicate
 
     def parse(row: int) -> SceneGraph:
         image, (first, last, first_relation, last_relation) = images[row], ranges[row].tolist()
+        edges = triplets[first_relation : last_relation + 1].tolist() if first_relation >= 0 else []
         try:
             names = [classes[label] for label in labels[first : last + 1].tolist()]
-            relations = [
-                Relation(s - first, o - first, predicates[p])
-                for s, o, p in triplets[first_relation : last_relation + 1].tolist()
-            ]
+            relations = [Relation(s - first, o - first, predicates[p]) for s, o, p in edges]
         except KeyError as error:
             raise InputError(f"id {error} is not in the dictionaries file") from error
-        return SceneGraph(
-            image_id=image.image_id,
-            file_name=f"{image.image_id}.jpg",
-            width=image.width,
-            height=image.height,
-            entities=list(map(Entity, names, boxes[first : last + 1].tolist())),
-            relations=relations,
-        )
+        entities = list(map(Entity, names, boxes[first : last + 1].tolist()))
+        return image.graph(entities, relations, pictures)
 
-    vocabulary = Vocabulary(*(tuple(ids[i] for i in sorted(ids)) for ids in (classes, predicates)))
-    places = ("VG_100K", "VG_100K_2", "images", "images/VG_100K", "images/VG_100K_2")
-    pictures = Pictures(*(folder / place for place in places))
+    vocabulary = Vocabulary(tuple(classes.values()), tuple(predicates.values()))
     rows = _rows(arrays, split).tolist()
-    records = base.parse_each(path, rows, parse, lambda row: images[row].image_id)
+    records = chain(base.parse_each(path, rows, parse, lambda row: images[row].key), strays)
     return base.Split(path, vocabulary, records, pictures, partial(_to_pixels, pictures))
+
+
+VG150 = base.Reader(
+    "VG150",
+    _load,
+    [("hdf5", "")],
+    _ARRAYS + _DICTS,
+    _split_files,
+    base.RELATED_ONLY,
+    {"drop_empty_boxes": True},
+    base.sized((150, 50)),
+)

@@ -1,20 +1,11 @@
 """Visual Relationship Detection (Lu et al., 2016)."""
 
-from pathlib import Path
-
 from msgspec import Struct
 
 from mmsgg.formats import base
 from mmsgg.formats.json_files import decoder, read_images_by_id, read_json
 from mmsgg.graph import Box, Relation, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
-
-NAME = "VRD"
-_FILES = {
-    split: (f"annotations_{split}.json", f"json_dataset/annotations_{split}.json")
-    for split in base.SPLITS
-}
-MARKERS = tuple(name for names in _FILES.values() for name in names)
 
 
 class _End(Struct, gc=False):
@@ -28,12 +19,8 @@ class _Triplet(Struct, gc=False):
     predicate: int
 
 
-def split_files(folder: Path) -> dict[str, Path]:
-    return base.existing(folder, _FILES)
-
-
-def load(folder: Path, split: str) -> base.Split:
-    path = split_files(folder)[split]
+def _load(layout: base.Layout, split: str) -> base.Split:
+    path, folder = layout.files[split], layout.folder
     classes, predicates = (
         read_json(base.require(path.parent, name, origin="VRD's json_dataset"), tuple[str, ...])
         for name in ("objects.json", "predicates.json")
@@ -58,7 +45,17 @@ def load(folder: Path, split: str) -> base.Split:
         ]
         return SceneGraph(file_name=name, entities=found.entities(), relations=relations)
 
-    photos = f"sg_{split}_images"
-    pictures = Pictures(folder / photos, folder / "sg_dataset" / photos, folder / "images")
+    photos = [f"sg_{name}_images" for name in ([split] if split in base.SPLITS else base.SPLITS)]
+    places = [*photos, *(f"sg_dataset/{name}" for name in photos), "images", "."]
+    pictures = Pictures(*(folder / place for place in places))
     records = base.parse_each(path, images, parse, str)
     return base.Split(path, Vocabulary(classes, predicates), records, pictures)
+
+
+VRD = base.Reader(
+    "VRD",
+    _load,
+    [("object", "subject object predicate category bbox")],
+    [f"{place}annotations_{s}.json" for s in base.SPLITS for place in ("", "json_dataset/")],
+    is_published=base.sized((100, 70)),
+)

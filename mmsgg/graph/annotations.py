@@ -1,10 +1,13 @@
 """The labels of one split, packed into a few arrays, and their JSON form."""
 
 import os
+import re
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
+from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 import numpy as np
@@ -19,6 +22,9 @@ Finish = Callable[[SceneGraph, bool], SceneGraph]
 # For a format that keeps masks in other files: where a stored record's are, or should be.
 MaskFile = Callable[[SceneGraph], Path | None]
 NO_MASK = "it has no mask, and this config needs masks"
+PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm")
+# Above 1, because a detector's fractions may pass the image's edge.
+MAX_FRACTION = 1.5
 
 
 class _Names(msgspec.Struct, gc=False):
@@ -52,13 +58,55 @@ class Pictures:
         """Where a picture is or, if it is missing, where it should be."""
         return Path(self.find(name) or self.usual / name)
 
+    @cached_property
+    def _by_stem(self) -> dict[str, str]:
+        """The files whose suffix is not .jpg, which is what benchmarks have."""
+        names = (name for folder in self.folders for name in os.listdir(folder))  # noqa: PTH208
+        others = [n for n in names if n[-4:] != ".jpg" and n.lower().endswith(PICTURE_SUFFIXES)]
+        return {name.rpartition(".")[0]: name for name in sorted(others)}
+
+    def name_for(self, image_id: str | int, stated: str | None = None) -> str:
+        """An image's file name: the one that the labels state, or else its id with a suffix."""
+        if stated:
+            return self.local_name(stated)
+        if (name := str(image_id)).lower().endswith(PICTURE_SUFFIXES):
+            return name
+        other = self._by_stem.get(name)
+        return other if other and not self.find(f"{name}.jpg") else f"{name}.jpg"
+
+    def local_name(self, stated: str) -> str:
+        """A relative path as it is. Of a URL or another machine's path, the longest end that
+        names a file here, or else the last part."""
+        name = stated.replace("\\", "/")
+        if not re.match("/|[A-Za-z][A-Za-z0-9]*:/", name) or self.find(name):
+            return name
+        parts = (unquote(urlsplit(name).path) if "://" in name else name).strip("/").split("/")
+        ends = ("/".join(parts[start:]) for start in range(len(parts) - 1))
+        return next(filter(self.find, ends), parts[-1])
+
+
+def fraction_fault(boxes: Iterable[Sequence[float]]) -> str | None:
+    """Says so if an image's boxes are fractions of its size, where pixels are needed."""
+    whole = True
+    for box in boxes:
+        if max(box) > MAX_FRACTION:
+            return None
+        whole = whole and not any(value % 1 for value in box)
+    return None if whole else "its boxes are fractions of the image; give them in pixels"
+
 
 class Annotations:
     """A sequence of checked records, as `mmsgg.formats.read` gives it.
 
     Records are kept as bytes, and indexing makes a fresh one. Python objects would take several
     times the memory, and their reference counts would copy it into every loader worker.
+
+    Attributes:
+        published: these are a benchmark's own files, and not a user's data in any layout.
+        listed: the vocabulary as the file's ids count it, placeholders included.
     """
+
+    published = False
 
     def __init__(
         self,
@@ -69,7 +117,7 @@ class Annotations:
         finish: Finish | None = None,
         mask_file: MaskFile | None = None,
     ) -> None:
-        self.vocabulary = vocabulary
+        self.vocabulary = self.listed = vocabulary
         self.path = path
         self.pictures = pictures or Pictures()
         self._finish, self._mask_file = finish, mask_file
@@ -135,16 +183,20 @@ class Annotations:
             raise InputError(f"{self.path}: image {self.key(index)!r}: it has no file_name")
         return self.pictures.path(name)
 
+    def mask_file(self, index: int) -> Path | None:
+        """A record's panoptic PNG, if the format keeps masks in those."""
+        return self._mask_file(_GRAPH.decode(self._record(index))) if self._mask_file else None
+
     def missing_mask(self, index: int) -> str | None:
         """Why a record cannot give each of its entities a mask. No mask is decoded."""
-        graph = _GRAPH.decode(self._record(index))
-        if self._mask_file and (path := self._mask_file(graph)) and not path.is_file():
+        if (path := self.mask_file(index)) and not path.is_file():
             return f"the panoptic PNG {path} is missing"
+        graph = _GRAPH.decode(self._record(index))
         bare = [i for i, entity in enumerate(graph.entities) if entity.mask is None]
         return f"entity {bare[0]}: {NO_MASK}" if bare else None
 
     def subset(self, keep: np.ndarray) -> "Annotations":
-        """The images where the boolean `keep` is true, sharing this object's memory."""
+        """The images that a boolean or an integer array picks, sharing this object's memory."""
         part = copy(self)
         part._rows = self._rows[keep]
         return part
@@ -157,28 +209,32 @@ class Annotations:
         return images, np.arange(len(images)) + (first - sizes.cumsum() + sizes)[images]
 
     def relation_table(self) -> np.ndarray:
-        """int [R, 4]: each relation's image, subject position, object position and predicate."""
+        """Each relation's image, subject position, object position and predicate: int [R, 4]."""
         images, positions = self._spans(self._relation_starts)
         return np.column_stack([images, self._relations[positions]])
 
     def triplets(self) -> np.ndarray:
-        """int [R, 3]: each relation's subject class, object class and predicate."""
+        """Each relation's subject class, object class and predicate, as int [R, 3]."""
         table = self.relation_table()
         first = self._entity_starts[self._rows[table[:, 0]], None]
         return np.column_stack([self._labels[first + table[:, 1:3]], table[:, 3]])
 
+    def entity_table(self) -> np.ndarray:
+        """Each entity's image and class, as int [E, 2]."""
+        images, positions = self._spans(self._entity_starts)
+        return np.column_stack([images, self._labels[positions]])
+
     def entity_counts(self) -> np.ndarray:
-        """int [C]: the number of entities of each class."""
-        labels = self._labels[self._spans(self._entity_starts)[1]]
-        return np.bincount(labels, minlength=len(self.vocabulary.entities))
+        """The number of entities of each class, as int [C]."""
+        return np.bincount(self.entity_table()[:, 1], minlength=len(self.vocabulary.entities))
 
     def predicate_counts(self) -> np.ndarray:
-        """int [P]: the number of relations of each predicate."""
+        """The number of relations of each predicate, as int [P]."""
         return np.bincount(self.relation_table()[:, 3], minlength=len(self.vocabulary.predicates))
 
 
 def pair_ids(table: np.ndarray) -> np.ndarray:
-    """int [R]: a number from 0 for each distinct (image, subject, object) of a relation table."""
+    """Numbers the distinct (image, subject, object) of a relation table from 0, as int [R]."""
     keys = np.ravel_multi_index(tuple(table[:, :3].T), table[:, :3].max(0, initial=0) + 1)
     return np.unique(keys, return_inverse=True)[1]
 

@@ -86,7 +86,7 @@ def test_a_numeric_id_repeats_the_same_id_in_quotes(tmp_path):
     [
         (b'{"images": [\n,]}', "line 2 column 1"),
         (b"", "line 1"),
-        (b"[]", "Expected `object`"),
+        (b"[]", "It is a JSON list"),
         (b'{"images": [], "entity_classes": ["a", "a"]}', "'a' more than once"),
         (b'{"images": [], "entity_classes": ["\xe9"]}', "UTF-8"),
         (b'{"images": [{"file_name": "\xe9", "entities": [], "relations": []}]}', "(?i:utf-8)"),

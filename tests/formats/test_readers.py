@@ -16,17 +16,13 @@ from mmsgg.formats.convert import convert
 from mmsgg.formats.pictures import read_picture
 from mmsgg.formats.source import Source
 from tests.helpers import native_layouts as layouts
+from tests.helpers.native_layouts import edit
 
-WRITERS = {name[6:]: write for name, write in vars(layouts).items() if name.startswith("write_")}
-WRITERS["reltr_from_0"] = partial(layouts.write_reltr, first=0)
-del WRITERS["annotations"]
+WRITERS = layouts.WRITERS | {
+    "reltr_from_0": partial(layouts.write_reltr, first=0),
+    "label_studio": layouts.as_label_studio,
+}
 every_layout = pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
-
-
-def edit(path, change):
-    value = json.loads(path.read_text())
-    change(value)
-    layouts.dump(path, value)
 
 
 @every_layout
@@ -84,7 +80,7 @@ def test_a_missing_file_is_named_with_its_source(layout, file, tmp_path):
     [
         ("vrd", "annotations_train.json", lambda f: f["2.jpg"][0].update(predicate=-1), "id -1"),
         ("psg", "psg.json", lambda f: f["data"][0]["relations"].append([0, 4, 0]), "object 4"),
-        ("reltr", "rel.json", lambda f: f["train"]["2"].append([0, 1, 0]), "predicate with id 0"),
+        ("reltr", "rel.json", lambda f: f["train"]["2"].append([0, 1, 0]), "is a placeholder"),
         ("reltr", "train.json", lambda f: f["images"].pop(0), "not in the list of images"),
         ("gqa", "train_sceneGraphs.json", lambda f: f["2"]["objects"].pop("11"), "id '11'"),
         (
@@ -132,7 +128,8 @@ def test_vg150_truncates_corners_toward_zero_and_clips(tmp_path):
 
 
 def test_vg150_takes_validation_after_leaving_out_unrelated_images(tmp_path, monkeypatch):
-    monkeypatch.setattr(vg150, "VAL_IMAGES", 3)
+    for name, value in {"VAL_IMAGES": 3, "_VAL_SHARE": 0.9, "PUBLISHED_IMAGES": 9}.items():
+        monkeypatch.setattr(vg150, name, value)
     with h5py.File(layouts.write_vg150(tmp_path) / "VG-SGG.h5", "r+") as file:
         file["img_to_first_rel"][1] = file["img_to_last_rel"][1] = -1
     ids = [[graph.image_id for graph in formats.read(tmp_path, s)] for s in ("val", "train")]
@@ -143,7 +140,7 @@ def test_vg150_trusts_the_picture_over_a_wrong_listed_size(tmp_path):
     listing = layouts.write_vg150(tmp_path) / "image_data.json"
     edit(listing, lambda images: images[0].update(width=800, height=600))
     assert formats.read(tmp_path, "val")[0] == layouts.scene(1)
-    edit(listing, lambda images: images.pop(0))
+    edit(listing, lambda images: [images.pop(0), images.pop(0)])
     with pytest.raises(InputError, match="matched by position"):
         formats.read(tmp_path, "val")
 

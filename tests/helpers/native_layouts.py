@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 from PIL import Image
 
+from mmsgg.formats import label_studio
 from mmsgg.graph import Entity, Relation, SceneGraph, Vocabulary, write_annotations
 
 CLASSES = ("cup", "dog", "man", "sky")
@@ -62,6 +63,12 @@ def paint(graph, path, colours=None):
 def dump(path, value):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(value))
+
+
+def edit(path, change):
+    value = json.loads(path.read_text())
+    change(value)
+    dump(path, value)
 
 
 def _painted(folder, *splits):
@@ -281,4 +288,46 @@ def write_sgg_benchmark(folder):
             for s, o, p in _rows(g)
         ]
         dump(folder / split / "_annotations.coco.json", file)
+    return folder
+
+
+WRITERS = {
+    write.__name__.removeprefix("write_"): write
+    for write in (
+        *(write_own, write_vrd, write_vg150, write_psg, write_oiv6, write_openimages_csv),
+        *(write_gqa, write_reltr, write_sgg_benchmark),
+    )
+}
+
+
+def boxes_as_coco(folder):
+    folder = Path(folder)
+    for split in IDS:
+        file = _coco(
+            _painted(folder / f"{split}2017", split), {n: 2 * i + 1 for i, n in enumerate(CLASSES)}
+        )
+        dump(folder / f"annotations/instances_{split}2017.json", file)
+        dump(folder / f"annotations/person_keypoints_{split}2017.json", file | {"annotations": []})
+    return folder
+
+
+def boxes_as_yolo(folder):
+    folder = Path(folder)
+    for split in IDS:
+        (folder / split / "labels").mkdir(parents=True)
+        for g in _painted(folder / split / "images", split):
+            boxes = np.divide([_xywh(e) for e in g.entities], (WIDTH, HEIGHT) * 2)
+            boxes[:, :2] += boxes[:, 2:] / 2
+            labels = [CLASSES.index(e.label) for e in g.entities]
+            np.savetxt(folder / f"{split}/labels/{g.image_id}.txt", np.c_[labels, boxes], "%.17g")
+    places = "".join(f"{split}: ../{split}/images\n" for split in IDS)
+    (folder / "data.yaml").write_text(f"{places}names: [{', '.join(CLASSES)}]\n")
+    return folder
+
+
+def as_label_studio(folder):
+    folder = Path(folder)
+    for split in IDS:
+        graphs = _painted(folder / "images", split)
+        label_studio.write_tasks(folder / f"{split}.json", graphs, "https://example.com/")
     return folder

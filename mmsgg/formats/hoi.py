@@ -1,0 +1,118 @@
+"""HICO-DET (Chao et al., 2018) and V-COCO (Gupta and Malik, 2015), whose subjects are people,
+in the JSON files of the hicodet and vcoco repositories."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec import Raw, Struct, field
+
+from mmsgg.errors import InputError
+from mmsgg.formats import base
+from mmsgg.formats.json_files import decoder, raw_name, read_json
+from mmsgg.graph import Box, Relation, SceneGraph, Vocabulary
+from mmsgg.graph.annotations import Pictures
+
+_PERSON = "person"
+
+
+class _Pairs(Struct, gc=False):
+    boxes_h: list[Box]
+    boxes_o: list[Box]
+    object: list[int]
+    verb: list[int]
+
+
+class _VCocoPairs(_Pairs, gc=False):
+    object: list[int] = field(name="objects")
+    verb: list[int] = field(name="actions")
+    file_name: str
+
+
+class _Lists(Struct):
+    objects: tuple[str, ...]
+    verbs: tuple[str, ...]
+
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(tuple(dict.fromkeys((*self.objects, _PERSON))), self.verbs)
+
+
+class _Hico(_Lists):
+    annotation: list[Raw]
+    filenames: list[str]
+    size: list[tuple[int, int]]
+
+
+class _VCoco(_Lists):
+    verbs: tuple[str, ...] = field(name="classes")
+    annotations: list[Raw]
+
+
+def _graph(file_name: str, pairs: _Pairs, lists: _Lists, first_pixel: int) -> SceneGraph:
+    columns = pairs.boxes_h, pairs.boxes_o, pairs.object, pairs.verb
+    if len(set(map(len, columns))) > 1:
+        raise InputError("its lists of boxes, objects and verbs differ in length")
+    found = base.DistinctEntities()
+
+    def position(label: str, box: Box) -> int:
+        x1, y1, x2, y2 = box
+        return found.position(label, (x1 - first_pixel, y1 - first_pixel, x2, y2))
+
+    relations = [
+        Relation(
+            position(_PERSON, human),
+            position(base.name_at(lists.objects, label, "class"), thing),
+            base.name_at(lists.verbs, verb, "verb"),
+        )
+        for human, thing, label, verb in zip(*columns, strict=True)
+    ]
+    return SceneGraph(file_name=file_name, entities=found.entities(), relations=relations)
+
+
+def _pictures(folder: Path, roots: Iterable[str], names: Iterable[str]) -> Pictures:
+    places = [folder / root / name for root in roots for name in names]
+    return Pictures(*filter(Path.is_dir, places), folder / "images", folder)
+
+
+def _load_hico(layout: base.Layout, split: str) -> base.Split:
+    path = layout.files[split]
+    file, decode = read_json(path, _Hico), decoder(_Pairs)
+    if not len(file.annotation) == len(file.filenames) == len(file.size):
+        raise InputError(f"{path}: annotation, filenames and size differ in length")
+
+    def parse(row: int) -> SceneGraph:
+        # The boxes come from MATLAB, whose pixels count from 1.
+        graph = _graph(file.filenames[row], decode(file.annotation[row]), file, first_pixel=1)
+        graph.width, graph.height = file.size[row]
+        return graph
+
+    records = base.parse_each(path, range(len(file.size)), parse, file.filenames.__getitem__)
+    roots = "hico_20160224_det/images", "images", "."
+    pictures = _pictures(layout.folder, roots, ("train2015", "test2015"))
+    return base.Split(path, file.vocabulary(), records, pictures)
+
+
+def _load_v_coco(layout: base.Layout, split: str) -> base.Split:
+    path = layout.files[split]
+    file, decode = read_json(path, _VCoco), decoder(_VCocoPairs)
+
+    def parse(raw: Raw) -> SceneGraph:
+        pairs = decode(raw)
+        return _graph(pairs.file_name, pairs, file, first_pixel=0)
+
+    records = base.parse_each(path, file.annotations, parse, lambda r: raw_name(r, "file_name"))
+    pictures = _pictures(layout.folder, ("mscoco2014", "images", "."), ("train2014", "val2014"))
+    return base.Split(path, file.vocabulary(), records, pictures)
+
+
+HICO_DET = base.Reader(
+    "HICO-DET",
+    _load_hico,
+    [("object", "annotation boxes_h boxes_o filenames verbs")],
+    is_published=base.sized((80, 116)),
+)
+V_COCO = base.Reader(
+    "V-COCO",
+    _load_v_coco,
+    [("object", "annotations boxes_h boxes_o actions classes")],
+    is_published=base.sized((80, 24)),
+)

@@ -1,0 +1,43 @@
+"""Names that fill a place in a class list and name no class, such as `__background__`."""
+
+import re
+from collections.abc import Collection
+
+from mmsgg.errors import plain
+from mmsgg.graph import Vocabulary
+
+# These say that two entities are unrelated, so a label may use them.
+_UNRELATED = re.compile(r"(no|non) ?(relation(ship)?|rel|interaction)|not related|unrelated|none")
+_FILLER = re.compile(
+    r"back ?ground|bg|none|null|void|unk|unknown|pad|ignore|unlabell?ed|no ?(object|class)"
+)
+_MARKS = "_<>[]"
+
+
+def _words(name: str) -> str:
+    return plain(name.strip().strip(_MARKS).replace("-", " "))
+
+
+def says_unrelated(predicate: str) -> bool:
+    return bool(_UNRELATED.fullmatch(_words(predicate)))
+
+
+def is_placeholder(name: str, predicate: bool = False) -> bool:
+    """Whether a name can be no real class, or no real predicate."""
+    unrelated, marked = says_unrelated(name), name.strip() != name.strip().strip(_MARKS)
+    if predicate and (unrelated or _words(name) == "background"):
+        return True
+    return _words(name) == "n/a" or (marked and (unrelated or may_be_placeholder(name)))
+
+
+def may_be_placeholder(name: str) -> bool:
+    """Whether a name is a placeholder unless a label uses it. GQA has boxes of "background"."""
+    return bool(_FILLER.fullmatch(_words(name)))
+
+
+def without(names: Vocabulary, entities: Collection, predicates: Collection) -> Vocabulary:
+    return Vocabulary(
+        tuple(name for name in names.entities if name not in entities),
+        tuple(name for name in names.predicates if name not in predicates),
+        tuple(name for name in names.stuff if name not in entities),
+    )

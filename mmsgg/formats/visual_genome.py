@@ -1,0 +1,214 @@
+"""Visual Genome as its site gives it (Krishna et al., 2017), where names are free text."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct
+
+from mmsgg.errors import InputError
+from mmsgg.formats import base
+from mmsgg.formats.json_files import decoder, raw_name, read_json
+from mmsgg.formats.outline import outline
+from mmsgg.formats.pictures import picture_size
+from mmsgg.graph import Entity, Relation, SceneGraph
+from mmsgg.graph.annotations import PICTURE_SUFFIXES, Pictures
+from mmsgg.graph.files import BAD_JSON
+from mmsgg.graph.limits import MAX_COORDINATE
+from mmsgg.graph.records import composed
+
+_Id = int | str
+_Side = Annotated[int, Meta(ge=0, lt=MAX_COORDINATE)]
+_PLACES = ("VG_100K", "VG_100K_2", "images", "images/VG_100K", "images/VG_100K_2", ".")
+_OBJECTS_SIGN = "list", "objects x y w h"
+
+
+class _Keyed(Struct, gc=False):
+    image_id: _Id | None = None
+    id: _Id | None = None  # In version 1.0.
+
+    @property
+    def key(self) -> _Id | None:
+        return self.id if self.image_id is None else self.image_id
+
+
+class Image(_Keyed, gc=False):
+    """An entry of image_data.json. Users' own files name the image under various keys."""
+
+    width: _Side | None = None
+    height: _Side | None = None
+    file_name: str | None = None
+    filename: str | None = None
+    file_path: str | None = None
+    image_path: str | None = None
+    img_path: str | None = None
+    path: str | None = None
+    image_name: str | None = None
+    url: str | None = None
+
+    def _file_name(self, pictures: Pictures) -> str | None:
+        stated = self.file_name or self.filename or self.file_path or self.image_path
+        stated = stated or self.img_path or self.path or self.image_name
+        url = self.url or ""
+        if "/VG_100K" in url and url.endswith(f"/{self.key}.jpg"):
+            url = ""  # The same name as the id gives, without a search for each of 108,000.
+        if not stated and url.partition("?")[0].lower().endswith(PICTURE_SUFFIXES):
+            stated = url
+        if not stated and (self.key is None or not (self.width or pictures.folders[1:])):
+            return None
+        return pictures.name_for(str(self.key), stated)
+
+    def graph(
+        self, entities: list[Entity], relations: list[Relation], pictures: Pictures
+    ) -> SceneGraph:
+        return SceneGraph(
+            image_id=self.key,
+            file_name=self._file_name(pictures),
+            width=self.width or None,
+            height=self.height or None,
+            entities=entities,
+            relations=relations,
+        )
+
+
+def read_images(folder: Path, required: bool = False) -> list[Image] | None:
+    # Not by content alone, which many other lists of images share.
+    names = "image_data.json", "*image_data*.json*", "*image*.json*"
+    if path := base.find(folder, *names[:2]) or next(
+        (p for p in sorted(folder.glob(names[2])) if outline(p).has("list", "width height")), None
+    ):
+        return read_json(path, list[Image])
+    if required:
+        base.require(folder, names[0], origin="Visual Genome")
+    return None
+
+
+def pictures_in(folder: Path) -> Pictures:
+    return Pictures(*(folder / place for place in _PLACES))
+
+
+class _Object(Struct, gc=False):
+    x: float
+    y: float
+    w: float
+    h: float
+    object_id: _Id | None = None
+    id: _Id | None = None
+    name: str = ""
+    names: list[str] = []
+    merged_object_ids: list[_Id] = []
+
+
+class _Relationship(Struct, gc=False):
+    """relationships.json holds its two ends, and scene_graphs.json their ids."""
+
+    predicate: str
+    subject: _Object | None = None
+    object: _Object | None = None
+    subject_id: _Id | None = None
+    object_id: _Id | None = None
+
+
+class _Labels(_Keyed, gc=False):
+    objects: list[_Object] = []
+    relationships: list[_Relationship] = []
+
+
+_decode, _decode_key = decoder(_Labels), decoder(_Keyed)
+
+
+@lru_cache(maxsize=1 << 17)
+def _name(text: str) -> str:
+    """People typed "ON", "on" and " on"."""
+    return composed(" ".join(text.lower().split()))
+
+
+class _Entities:
+    """An image's entities so far. An object is one entity, however often it is mentioned."""
+
+    def __init__(self) -> None:
+        self.entities: list[Entity] = []
+        self.positions: dict[object, int] = {}
+
+    def position(self, o: _Object) -> int | None:
+        """None for an object that has no name."""
+        key = o.id if o.object_id is None else o.object_id
+        if key in self.positions:
+            return self.positions[key]
+        if not (name := _name(o.name or next(iter(o.names), ""))):
+            return None
+        box = o.x, o.y, o.x + max(o.w, 0), o.y + max(o.h, 0)
+        new = len(self.entities)
+        if (position := self.positions.setdefault((name, box) if key is None else key, new)) == new:
+            self.entities.append(Entity(name, box))
+            for merged in o.merged_object_ids:
+                self.positions.setdefault(merged, new)
+        return position
+
+    def relations(self, listed: Iterable[_Relationship]) -> Iterator[Relation]:
+        for r in listed:
+            s = self.position(r.subject) if r.subject else self.positions.get(r.subject_id)
+            o = self.position(r.object) if r.object else self.positions.get(r.object_id)
+            if s is not None and o is not None and (predicate := _name(r.predicate)):
+                yield Relation(s, o, predicate)
+
+
+def _objects_by_image(folder: Path, path: Path) -> dict[object, Raw]:
+    """objects.json adds the objects that have no relation to relationships.json."""
+    other, found = folder / "objects.json", {}
+    if other.is_file() and outline(other).has(*_OBJECTS_SIGN) and outline(path).lacks("objects"):
+        for raw in read_json(other, list[Raw]):
+            try:
+                found[_decode_key(raw).key] = raw
+            except BAD_JSON as error:
+                raise InputError(f"{other}: {raw_name(raw)}: {error}") from error
+    return found
+
+
+def _true_size(pictures: Pictures, graph: SceneGraph, masks: bool) -> SceneGraph:
+    if path := pictures.find(graph.file_name):
+        graph.width, graph.height = picture_size(path)
+    return graph
+
+
+def _load(layout: base.Layout, split: str) -> base.Split:
+    path, pictures = layout.files[split], pictures_in(layout.folder)
+    images = {image.key: image for image in read_images(layout.folder) or ()}
+    files = {each: read_json(each, list[Raw]) for each in layout.files.values()}
+    objects, skipped = _objects_by_image(layout.folder, path), [0]
+
+    def parse(raw: Raw) -> SceneGraph:
+        labels, found = _decode(raw), _Entities()
+        more = objects.get(labels.key)
+        for each in labels.objects if more is None else _decode(more).objects:
+            found.position(each)
+        relations = list(found.relations(labels.relationships))
+        skipped[0] += len(labels.relationships) - len(relations)
+        image = images.get(labels.key) or Image(labels.key)
+        return image.graph(found.entities, relations, pictures)
+
+    def records(file: Path) -> Iterator[SceneGraph | base.Problem]:
+        skipped[0] = 0
+        yield from base.parse_each(
+            file, files[file], parse, lambda r: raw_name(r, "image_id", "id")
+        )
+        if skipped[0]:
+            cause = f"{skipped[0]:,} relations lack a name or an end, and are left out"
+            yield base.Problem(str(file), None, cause, "warning")
+
+    names = base.names_in_use(graph for file in files for graph in records(file))
+    # A few of the sizes in the site's own image_data.json are wrong.
+    from_site = any("/VG_100K" in (image.url or "") for image in images.values())
+    finish = partial(_true_size, pictures) if from_site else None
+    return base.Split(path, names, records(path), pictures, finish, inferred=True)
+
+
+RELATIONSHIPS = base.Reader(
+    "Visual Genome",
+    _load,
+    [("list", "relationships predicate x y w h")],
+    ["scene_graphs.json", "relationships.json"],
+    by_name=True,
+)
+OBJECTS = base.Reader("Visual Genome", _load, [_OBJECTS_SIGN], by_name=True, last_resort=True)
