@@ -12,7 +12,7 @@ from mmsgg.config.loading import CONFIG_ROOT, load_config, shipped_configs
 from mmsgg.datasets.synthetic.dataset import write_scenes
 from mmsgg.engine.runs import datasets, use_data
 from mmsgg.engine.training import shorten_to_smoke_test, train
-from mmsgg.modelfile.safe_config import from_stored, to_stored
+from mmsgg.modelfile.header import from_stored, to_stored
 from mmsgg.registry import DATASETS, MODELS
 from tests.helpers import native_layouts
 from tests.helpers.tiny import narrow, shrink

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mmsgg import SceneGraphInferencer, formats
+from mmsgg.cli.process import tune_process
 from mmsgg.evaluation import Evaluator, Options
 
 
@@ -21,6 +22,17 @@ def timed(function: Callable, clock: Callable[[], float], seconds: list[float]) 
     return run
 
 
+class TimedBackend:
+    """A backend that notes the CPU time of each batch."""
+
+    def __init__(self, backend: Any, seconds: list[float]) -> None:
+        vars(self).update(vars(backend), batch_pixels=backend.batch_pixels)
+        self.run = timed(lambda *args: list(backend(*args)), time.thread_time, seconds)
+
+    def __call__(self, *args: Any) -> list:
+        return self.run(*args)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="a data set folder")
@@ -30,6 +42,7 @@ def main() -> None:
     parser.add_argument("--limit", type=int, default=200, help="how many images")
     parser.add_argument("--no-scores", action="store_true", help="halves the time")
     args = parser.parse_args()
+    tune_process()
 
     truths = formats.read(args.data, args.split)
     paths = [truths.picture_path(i) for i in range(min(args.limit, len(truths)))]
@@ -41,10 +54,10 @@ def main() -> None:
             whole: list[float] = []
             steps: list[float] = []
             # Pictures are read on another thread meanwhile, which this clock leaves out.
-            infer.model.test_step = timed(infer.model.test_step, time.thread_time, steps)
+            infer.backend = TimedBackend(infer.backend, steps)  # type: ignore[assignment]
             timed(infer, time.process_time, whole)(paths)
             line = f"{1000 * whole[0] / len(paths):.1f} CPU ms a picture"
-            line += f", {sum(steps) / whole[0]:.0%} of it in the model"
+            line += f", {sum(steps) / whole[0]:.0%} of it in the network"
             if not args.no_scores:
                 graphs = enumerate(infer(paths, top_k=1000))
                 result = evaluator.result([evaluator.match(truths[i], g) for i, g in graphs])

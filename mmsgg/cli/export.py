@@ -9,6 +9,9 @@ from mmsgg.cli.own_code import add_import_argument, import_own_code
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model file or a checkpoint")
     parser.add_argument("--out", required=True, type=Path, metavar="FILE.onnx")
+    parser.add_argument(
+        "--decode", action="store_true", help="also output the best triplets, for other languages"
+    )
     add_import_argument(parser)
 
 
@@ -16,8 +19,8 @@ def run(args: argparse.Namespace) -> None:
     from mmsgg.export.writing import CHECKED_SIZES, export
 
     import_own_code(args.imports)
-    differences = export(args.model, args.out)
+    differences = export(args.model, args.out, args.decode)
     print(f"Wrote {args.out} ({args.out.stat().st_size / 1e6:,.1f} MB).")
-    print(f"Largest difference from PyTorch, on pictures of {len(CHECKED_SIZES)} sizes:")
+    print(f"Largest difference from PyTorch, on images of {len(CHECKED_SIZES)} sizes:")
     for name, difference in differences.items():
         print(f"  {name:<18}{difference:.1e}")

@@ -11,6 +11,7 @@ from mmengine.config import Config
 
 from mmsgg.engine import runs
 from mmsgg.errors import InputError
+from mmsgg.models.boundary import set_predictions
 from mmsgg.registry import RUNNERS
 
 TAUS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1.0)
@@ -30,10 +31,13 @@ def sweep_adjustment(
         metric.options, metric.out_file = replace(metric.options, task=model.task), None
     for batch in loop.dataloader:
         data = model.data_preprocessor(batch, False)
-        for *proposal, sample in model.propose(data["inputs"], data["data_samples"]):
+        samples = data["data_samples"]
+        found = model.propose(data["inputs"], samples, model.task)
+        for sample, proposals in zip(samples, found, strict=True):
+            sample.set_metainfo({"task": model.task})
             for tau, metric in metrics.items():
-                model.decoder.logit_adjust_tau = tau
-                model.decode(*proposal, sample)
+                decoder = replace(model.decoder, logit_adjust_tau=tau)
+                set_predictions(sample, model.postprocessor()(proposals, decoder))
                 metric.process(None, [sample.to_dict()])
     for metric in metrics.values():
         metric.evaluate(len(loop.dataloader.dataset))

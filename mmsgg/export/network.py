@@ -1,46 +1,36 @@
-"""What an ONNX file computes: everything before the decoder, for one picture of any size.
-
-`flattened` turns a model's results into named tensors, and `proposal` puts them together again.
-"""
-
-from collections.abc import Mapping
+"""What an ONNX file computes, for one image of any size."""
 
 import torch
 import torch.nn.functional as F
 from mmdet.structures import DetDataSample
+from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
 from torch import Tensor, nn
 
-from mmsgg.export.tracing import traceable
-from mmsgg.models import SceneGraphModel
-from mmsgg.models.adapters import mask2former
-from mmsgg.models.adapters.mask_losses import MaskOutputs
-from mmsgg.models.structures import Candidates, Queries
+from mmsgg.export.tracing import SymbolicSizes
+from mmsgg.inference.backends.onnx import MASK_OUTPUTS, OUTPUTS
+from mmsgg.inference.decoder import MAX_POOL
+from mmsgg.inference.panoptic import unpadded_grid
+from mmsgg.inference.preprocessing import padded
+from mmsgg.models import Candidates, Queries, SceneGraphModel
 
-INPUT = "pixels"
-_COMMON = ("probabilities", "boxes", "features", "pairs", "predicate_logits", "pair_weights")
-
-
-def output_names(model: SceneGraphModel) -> tuple[str, ...]:
-    if isinstance(model.adapter, mask2former.Mask2FormerAdapter):
-        return (*_COMMON, "mask_embeddings", "mask_features")
-    return _COMMON
-
-
-def _padded_shape(model: SceneGraphModel, height: int, width: int) -> tuple[int, int]:
-    step = model.data_preprocessor.pad_size_divisor
-    return (height + step - 1) // step * step, (width + step - 1) // step * step
+DECODED = "entity_labels", "entity_scores", "entity_boxes", "triplets", "triplet_scores"
 
 
 class Network(nn.Module):
-    """From resized uint8 RGB pixels [3, H, W] to the tensors of `output_names`."""
+    """From resized uint8 RGB pixels [3, H, W] to the tensors of `names`.
 
-    def __init__(self, model: SceneGraphModel) -> None:
+    Args:
+        decode: also give the decoder's best triplets, for callers in other languages.
+    """
+
+    def __init__(self, model: SceneGraphModel, decode: bool) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.decode, self.post = model, decode, model.postprocessor()
+        self.names = [*OUTPUTS, *MASK_OUTPUTS * model.capabilities.masks, *DECODED * decode]
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        model, (_, height, width) = self.model, pixels.shape
-        shape, settings = _padded_shape(model, height, width), model.data_preprocessor
+        (_, height, width), settings = pixels.shape, self.model.data_preprocessor
+        shape = padded(height, settings.pad_size_divisor), padded(width, settings.pad_size_divisor)
         inputs = pixels.float().flip(0) if settings._channel_conversion else pixels.float()
         if settings._enable_normalize:
             inputs = (inputs - settings.mean) / settings.std
@@ -50,32 +40,63 @@ class Network(nn.Module):
         sample = DetDataSample()
         for name, value in ("img_shape", (height, width)), ("batch_input_shape", shape):
             sample.set_field(value, name, field_type="metainfo")
-        with traceable():
-            queries, (candidates,) = model.find(inputs[None], [sample])
-        return tuple(flattened(model, queries, candidates).values())
+        with SymbolicSizes():
+            found = self.model.detect(inputs[None], [sample])
+            queries, (candidates,), _ = self.model.relate(found, [sample])
+        batched = queries.probabilities, queries.boxes, queries.features
+        return (
+            *(each[0] for each in batched),
+            *(candidates.pairs, candidates.logits, candidates.weights),
+            *(each[0] for each in queries.mask_factors or ()),
+            *(self._decoded(queries, candidates, sample) if self.decode else ()),
+        )
+
+    def _decoded(self, queries: Queries, candidates: Candidates, sample: DetDataSample) -> tuple:
+        """`GraphDecoder`'s first `max_triplets`, in standard operators."""
+        post, pairs = self.post, candidates.pairs
+        decoder, (scores, labels) = post.decoder, queries.probabilities[0].max(1)
+        corners = bbox_cxcywh_to_xyxy(queries.boxes[0])
+        overlaps = _overlaps(queries, corners.clamp(0, 1), sample)
+        twins = torch.eye(len(labels)) > 0
+        if decoder.nms_iou is not None:
+            twins = twins | ((overlaps > decoder.nms_iou) & (labels[:, None] == labels))
+        logits, weights = decoder.factors(
+            pairs, candidates.logits, candidates.weights, scores, post.counts
+        )
+        real = pairs[:, 0] != pairs[:, 1]
+        if queries.masks is not None:
+            real = real & (overlaps.amax(1)[pairs].amin(1) > 0)
+        flat = (logits.sigmoid() * weights[:, None]).where(real[:, None], -1.0).flatten()
+        ranked, pool = flat.topk(min(MAX_POOL, len(flat)))
+        triplets = torch.column_stack([pairs[pool // logits.shape[1]], pool % logits.shape[1]])
+        kept = _greedy_nms(triplets, ranked >= 0, twins, decoder.max_triplets)
+        boxes = corners.clamp(0, 1) if decoder.clip_boxes else corners
+        return labels, scores, boxes, triplets[kept], ranked[kept]
 
 
-def flattened(
-    model: SceneGraphModel, queries: Queries, candidates: Candidates
-) -> dict[str, Tensor]:
-    """One picture's results, by `output_names`."""
-    names = output_names(model)
-    results = [queries.probabilities[0], queries.boxes[0], queries.features[0]]
-    results += [candidates.pairs, candidates.logits, candidates.weights]
-    if "mask_features" in names:
-        results += [queries.raw.outputs.embeddings[-1, 0], queries.raw.outputs.features[0]]
-    return dict(zip(names, results, strict=True))
+def _overlaps(queries: Queries, corners: Tensor, sample: DetDataSample) -> Tensor:
+    """[N, N] the IoU of the entities' masks or, without any, of their `corners`."""
+    if queries.masks is None:
+        return bbox_overlaps(corners, corners, eps=1e-12)
+    grid = queries.masks.shape[2:]
+    height, width = unpadded_grid(grid, sample.img_shape, sample.batch_input_shape)
+    masks = (queries.masks[0, :, :height, :width] > 0).flatten(1).float()
+    shared, areas = masks @ masks.T, masks.sum(1)
+    return shared / (areas[:, None] + areas - shared).clamp(min=1)
 
 
-def proposal(
-    model: SceneGraphModel, outputs: Mapping[str, Tensor], pixels: Tensor, sample: DetDataSample
-) -> tuple[Queries, int, Candidates, DetDataSample]:
-    """The arguments of `model.decode`, from what the network gave for `pixels`."""
-    probabilities, boxes, features, *candidates = (outputs[name] for name in _COMMON)
-    queries = Queries(features[None], probabilities[None], boxes[None])
-    if "mask_features" in outputs:
-        embeddings, maps = outputs["mask_embeddings"][None, None], outputs["mask_features"][None]
-        shape = _padded_shape(model, *pixels.shape[1:])
-        masks = MaskOutputs(torch.empty(0), embeddings, maps, shape)
-        queries.raw = mask2former._Raw(masks, [mask2former._coarse_masks(masks, 0, sample)])
-    return queries, 0, Candidates(*candidates), sample
+def _greedy_nms(triplets: Tensor, alive: Tensor, twins: Tensor, count: int) -> Tensor:
+    """The positions of the first `count` survivors among ranked `triplets` [T, 3]."""
+    subjects, objects, predicates = (column.clone() for column in triplets.unbind(1))
+    positions = torch.arange(len(triplets))
+
+    def unfinished(alive: Tensor, kept: Tensor) -> Tensor:
+        return alive.any() & (kept.sum() < count)
+
+    def keep_best(alive: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
+        best = alive.float().argmax()[None]
+        repeats = twins[subjects[best]][0][subjects] & twins[objects[best]][0][objects]
+        return alive & ~(repeats & (predicates == predicates[best])), kept | (positions == best)
+
+    _, kept = torch.while_loop(unfinished, keep_best, (alive, torch.zeros_like(alive)))
+    return kept.nonzero()[:, 0]

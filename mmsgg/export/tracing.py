@@ -1,32 +1,30 @@
-"""Forms of a model's code that trace with a symbolic picture size, and give the same results.
+"""Forms of a model's code that trace with a symbolic image size, and give the same results.
 
 Most of a model traces as it is. The exceptions keep sizes in tensors, which fixes or hides them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any
-from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
+from mmcv.ops import MultiScaleDeformableAttention
 from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch
 from mmdet.models.backbones.swin import ShiftWindowMSA
 from mmdet.models.layers import AdaptivePadding, MSDeformAttnPixelDecoder
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from mmsgg.models.accelerate import deformable
 
+class SymbolicSizes(TorchFunctionMode):
+    """Within this, a tensor that is made of sizes does not take the example's."""
 
-class _Operations(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable, types: Any, args: Sequence = (), kwargs: dict | None = None
     ) -> Any:
         if func is Tensor.new_tensor and not kwargs:
             return _numbers(args[1], args[0].dtype)
-        if func is Tensor.view and args[0].dtype == torch.bool and args[1] is torch.uint8:
-            return args[0].to(torch.uint8)  # ONNX cannot reinterpret bytes.
         return func(*args, **kwargs or {})
 
 
@@ -40,7 +38,7 @@ def _numbers(values: Any, dtype: torch.dtype) -> Tensor:
 def _decode_pixels(
     decoder: MSDeformAttnPixelDecoder, maps: Sequence[Tensor]
 ) -> tuple[Tensor, list[Tensor]]:
-    """Mask2Former's pixel decoder for one picture, with the levels' sizes kept as numbers."""
+    """Mask2Former's pixel decoder for one image, with the levels' sizes kept as numbers."""
     split = decoder.num_input_levels - decoder.num_encoder_levels
     fine, coarse = maps[:split], maps[split:][::-1]
     grids = [(each.shape[2], each.shape[3]) for each in coarse]
@@ -52,20 +50,15 @@ def _decode_pixels(
         y, x = torch.meshgrid(*((torch.arange(n) + 0.5) / n for n in grid), indexing="ij")
         centres.append(torch.stack([x, y], dim=-1).flatten(0, 1))
 
-    def sample(value: Tensor, _: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
-        # GridSample is one ONNX operator, where an embedding bag would become a loop.
-        return multi_scale_deformable_attn_pytorch(value, grids, locations, weights)
-
-    with patch.object(deformable, "sample_deformably", sample):
-        memory = decoder.encoder(
-            query=torch.cat(tokens, dim=1),
-            query_pos=torch.cat(positions, dim=1),
-            key_padding_mask=None,
-            spatial_shapes=_numbers(grids, torch.long),
-            reference_points=torch.cat(centres)[None, :, None].expand(-1, -1, len(grids), -1),
-            level_start_index=None,
-            valid_ratios=None,
-        )
+    memory = decoder.encoder(
+        query=torch.cat(tokens, dim=1),
+        query_pos=torch.cat(positions, dim=1),
+        key_padding_mask=None,
+        spatial_shapes=grids,
+        reference_points=torch.cat(centres),
+        level_start_index=None,
+        valid_ratios=None,
+    )
     levels = memory.mT.split([height * width for height, width in grids], dim=2)
     outputs = [level.unflatten(2, grid) for level, grid in zip(levels, grids, strict=True)]
     for level in reversed(range(split)):
@@ -73,6 +66,28 @@ def _decode_pixels(
         above = F.interpolate(outputs[-1], lateral.shape[2:], mode="bilinear")
         outputs.append(decoder.output_convs[level](lateral + above))
     return decoder.mask_feature(outputs[-1]), outputs[: decoder.num_outs]
+
+
+def _attend_deformably(
+    layer: MultiScaleDeformableAttention,
+    query: Tensor,
+    query_pos: Tensor,
+    reference_points: Tensor,
+    spatial_shapes: list[tuple[int, int]],
+    **unused: Any,
+) -> Tensor:
+    """The pixel decoder's self-attention on tokens [1, V, D], whose centres are [V, 2].
+
+    GridSample is one ONNX operator, where our embedding bag would become a loop.
+    """
+    placed, shape = query + query_pos, (layer.num_heads, layer.num_levels, layer.num_points)
+    offsets = layer.sampling_offsets(placed).unflatten(-1, (*shape, 2))
+    cells = _numbers([grid[::-1] for grid in spatial_shapes], torch.float32)[:, None]
+    locations = reference_points[:, None, None, None] + offsets / cells
+    weights = layer.attention_weights(placed).unflatten(-1, (shape[0], -1)).softmax(-1)
+    value = layer.value_proj(query).unflatten(-1, (shape[0], -1))
+    parts = value, spatial_shapes, locations, weights.unflatten(-1, shape[1:])
+    return layer.output_proj(multi_scale_deformable_attn_pytorch(*parts)) + query
 
 
 def _pad_to_stride(layer: AdaptivePadding, maps: Tensor) -> Tensor:
@@ -83,7 +98,7 @@ def _pad_to_stride(layer: AdaptivePadding, maps: Tensor) -> Tensor:
 
 
 def _attend_in_windows(layer: ShiftWindowMSA, tokens: Tensor, grid: Sequence[int]) -> Tensor:
-    """Swin's attention on one picture's tokens [1, h * w, D].
+    """Swin's attention on one image's tokens [1, h * w, D].
 
     Sizes are stated as counts of windows. mmdet's nested remainders take the tracer minutes a
     layer to reason about.
@@ -112,13 +127,19 @@ def _attend_in_windows(layer: ShiftWindowMSA, tokens: Tensor, grid: Sequence[int
     return cells.flatten(0, 1)[None]
 
 
-@contextmanager
-def traceable() -> Iterator[None]:
-    """Puts these forms in place for one forward pass."""
-    with (
-        _Operations(),
-        patch.object(MSDeformAttnPixelDecoder, "forward", _decode_pixels),
-        patch.object(AdaptivePadding, "forward", _pad_to_stride),
-        patch.object(ShiftWindowMSA, "forward", _attend_in_windows),
-    ):
-        yield
+_FORMS: dict[type, Callable] = {
+    MSDeformAttnPixelDecoder: _decode_pixels,
+    AdaptivePadding: _pad_to_stride,
+    ShiftWindowMSA: _attend_in_windows,
+}
+
+
+def make_traceable(module: nn.Module, forms: dict[type, Callable] = _FORMS) -> None:
+    """Gives these forms to the layers of one model, which is then good only for export."""
+    for kind, form in forms.items():
+        if isinstance(module, kind):
+            module.forward = MethodType(form, module)
+    if isinstance(module, MSDeformAttnPixelDecoder):
+        forms = {MultiScaleDeformableAttention: _attend_deformably}
+    for child in module.children():
+        make_traceable(child, forms)

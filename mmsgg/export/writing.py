@@ -5,35 +5,35 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from mmengine.config import ConfigDict
-from PIL import Image
 from torch import Tensor
 
 from mmsgg.errors import InputError
-from mmsgg.export.network import INPUT, Network, flattened, output_names
-from mmsgg.graph.files import replacing
-from mmsgg.inference.backends.onnx import SUFFIX, parts, read_exported, require
-from mmsgg.modelfile.loading import StoredModel, make_header, read_model
-from mmsgg.models import SceneGraphModel
+from mmsgg.export.checking import CHECKED_SIZES, check, pattern
+from mmsgg.export.network import Network
+from mmsgg.export.tracing import make_traceable
+from mmsgg.graph.files import writing
+from mmsgg.inference.backends.onnx import INPUT, SUFFIX, parts, require
+from mmsgg.inference.backends.pytorch import TorchBackend
+from mmsgg.inference.preprocessing import Preprocessor
+from mmsgg.modelfile.header import Header
+from mmsgg.modelfile.loading import read_model
 
 OPSET = 18
 OLDEST_TORCH = "2.14"  # As the onnx extra asks. torch's version compares by its numbers.
 # Odd sides, which no stride or window divides, so that every padding step is in the trace.
 TRACED_SHAPE = 3, 421, 613
-CHECKED_SIZES = (640, 480), (333, 500), (900, 160)
-# Of the larger of 1 and the value. A mask threshold or a near tie may flip a few values outright.
-TOLERANCE, AGREEING = 2e-3, 0.98
 
 
-def export(model: str | Path, out: str | Path) -> dict[str, float]:
+def export(model: str | Path, out: str | Path, decode: bool = False) -> dict[str, float]:
     """Writes `model` as one ONNX file, and only if it agrees with PyTorch at several sizes.
 
-    Returns each output's largest difference in that check.
+    With `decode`, the file also gives the decoder's best triplets. Returns the check's largest
+    differences.
     """
     out = Path(out)
     if out.suffix.lower() != SUFFIX or out.is_dir():
@@ -41,12 +41,18 @@ def export(model: str | Path, out: str | Path) -> dict[str, float]:
     if Path(model).suffix.lower() == SUFFIX:
         raise InputError(f"{model} is exported already; give a model file or a checkpoint")
     require("onnx", "onnxruntime", "onnxscript")
-    stored = read_model(model)
-    original = stored.build().requires_grad_(False)
-    with replacing(out) as partial:
+    original = TorchBackend(Path(model), "cpu", fast=False)
+    with writing(out, _is_export) as partial:
         partial.touch()  # A folder that cannot be written should not cost a minute to find.
-        _write(_traced(original, stored), stored, original, partial)
-        return _check(stored, original, partial)
+        network = Network(read_model(model).build().requires_grad_(False), decode)
+        _write(_traced(network, original.header), original.header, partial)
+        return check(original, partial)
+
+
+def _is_export(path: Path) -> bool:
+    """Whether a file has our header, which protobuf stores after the graph."""
+    with path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as content:
+        return content.rfind(b"predicate_counts") >= 0
 
 
 @contextmanager
@@ -61,27 +67,23 @@ def _quiet() -> Iterator[None]:
         logging.disable(before)
 
 
-def _example(stored: StoredModel) -> tuple[Tensor, dict]:
+def _example(header: Header) -> tuple[Tensor, dict]:
     """The input to trace with, and its free axes: none if the pipeline makes one size of all."""
-    pipeline = stored.build_pipeline()
-    shapes = {pipeline({"img": _pattern(*size)})["inputs"].shape for size in CHECKED_SIZES}
+    shapes = {Preprocessor(header)(pattern(*size)).pixels.shape for size in CHECKED_SIZES}
     if len(shapes) == 1:
         return torch.zeros(shapes.pop(), dtype=torch.uint8), {}
     free = torch.export.Dim.DYNAMIC
     return torch.zeros(TRACED_SHAPE, dtype=torch.uint8), {1: free, 2: free}
 
 
-def _traced(model: SceneGraphModel, stored: StoredModel) -> Any:
-    example, free = _example(stored)
+def _traced(network: Network, header: Header) -> Any:
+    (example, free), model = _example(header), network.model
+    make_traceable(model)
     try:
         with _quiet():
-            program = torch.export.export(
-                Network(model).eval(),
-                (example,),
-                dynamic_shapes=(free,),
-                strict=False,
-            )
-            names: dict = {"input_names": [INPUT], "output_names": output_names(model)}
+            shapes = {"dynamic_shapes": (free,), "strict": False}
+            program = torch.export.export(network.eval(), (example,), **shapes)  # type: ignore[arg-type]
+            names: dict = {"input_names": [INPUT], "output_names": network.names}
             converted: Any = torch.onnx.export(
                 program, opset_version=OPSET, dynamo=True, optimize=False, verbose=False, **names
             )
@@ -93,23 +95,21 @@ def _traced(model: SceneGraphModel, stored: StoredModel) -> Any:
                 f"export needs torch {OLDEST_TORCH} or later; run: pip install -U torch torchvision"
             ) from error
         raise InputError(
-            f"{stored.path}: {kind} cannot be exported, as models on OWL-ViT, DETR, DN-DETR and "
+            f"{header.path}: {kind} cannot be exported, as models on OWL-ViT, DETR, DN-DETR and "
             f"Mask2Former can. Tracing stopped with: {cause}"
         ) from error
     return converted.model_proto
 
 
-def _write(proto: Any, stored: StoredModel, model: SceneGraphModel, path: Path) -> None:
+def _write(proto: Any, header: Header, path: Path) -> None:
     import onnx
     import onnxruntime
 
-    loader = {"dataset": {"pipeline": stored.config.pipeline}}
-    header = make_header(ConfigDict(model=stored.config.model, test_dataloader=loader), model)
     for part in parts(proto):
         if hasattr(part, "metadata_props"):  # These hold stack traces, with the user's paths.
             del part.metadata_props[:]
     del proto.graph.value_info[:]
-    onnx.helper.set_model_props(proto, header)
+    onnx.helper.set_model_props(proto, header.metadata())
     sides = proto.graph.input[0].type.tensor_type.shape.dim
     for side, name in zip(sides[1:], ("height", "width"), strict=True):
         if side.dim_param:
@@ -119,36 +119,3 @@ def _write(proto: Any, stored: StoredModel, model: SceneGraphModel, path: Path) 
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath, options.log_severity_level = str(path), 3
     onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
-
-
-@torch.inference_mode()
-def _check(stored: StoredModel, model: SceneGraphModel, path: Path) -> dict[str, float]:
-    """Reads the file as `predict` will, and runs it beside the model's ordinary path."""
-    _, exported = read_exported(path)
-    pipeline, largest = stored.build_pipeline(), dict[str, float]()
-    for width, height in CHECKED_SIZES:
-        packed = pipeline({"img": _pattern(width, height)})
-        batch = model.data_preprocessor({name: [value] for name, value in packed.items()})
-        ((queries, _, candidates, _),) = model.propose(batch["inputs"], batch["data_samples"])
-        outputs = exported.run_session(packed["inputs"])
-        for name, expected in flattened(model, queries, candidates).items():
-            errors = _errors(outputs[name], expected)
-            if (errors <= TOLERANCE).float().mean() < AGREEING:
-                raise InputError(
-                    f"{stored.path}: the exported {name} differ from PyTorch's by up to "
-                    f"{errors.max():.2g} on a {width}x{height} picture, so nothing was written"
-                )
-            largest[name] = max(largest.get(name, 0), float(errors.max()))
-    return largest
-
-
-def _errors(values: Tensor, expected: Tensor) -> Tensor:
-    if values.shape != expected.shape:
-        return torch.tensor([torch.inf])
-    return (values - expected).abs() / expected.abs().clamp(min=1)
-
-
-def _pattern(width: int, height: int) -> np.ndarray:
-    """Patches of colour, which give a detector edges to respond to."""
-    patches = np.random.default_rng(0).integers(256, size=(5, 6, 3), dtype=np.uint8)
-    return np.array(Image.fromarray(patches).resize((width, height), Image.Resampling.NEAREST))

@@ -1,3 +1,1 @@
-"""From images to records. Nothing here imports torch, apart from its backend."""
-
-import mmsgg.registry  # noqa: F401
+"""From images to records. Only the torch backend imports torch."""

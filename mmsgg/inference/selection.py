@@ -6,18 +6,16 @@ the masks that survive.
 
 from collections.abc import Collection, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import torch
-from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
-from mmengine.structures import InstanceData
-from torch import Tensor
+import numpy as np
 
 from mmsgg.errors import InputError, suggestion
 from mmsgg.graph import Vocabulary
+from mmsgg.graph.arrays import Columns, Relations
 from mmsgg.graph.records import composed
-from mmsgg.models.decoder import GraphDecoder
-from mmsgg.models.structures import Candidates
+from mmsgg.inference.decoder import GraphDecoder
+from mmsgg.inference.postprocessing import box_overlaps, corners
 
 MAX_TOP_K = 10_000
 SHORT_GRAPH = 12
@@ -42,6 +40,8 @@ class Selection:
         predicates: only these predicates.
         tidy: merge entities of one label that overlap, and keep each thing's best label and each
             pair's best predicate. It is on unless `top_k` is given.
+        full: the decoder's whole list and every entity, as `mmsgg test` scores them. It rules out
+            `top_k`, `threshold` and `tidy`.
     """
 
     top_k: int | None = None
@@ -49,8 +49,11 @@ class Selection:
     classes: Collection[str] | None = None
     predicates: Collection[str] | None = None
     tidy: bool | None = None
+    full: bool = False
 
     def __post_init__(self) -> None:
+        if self.full and (self.top_k or self.threshold is not None or self.tidy):
+            raise InputError("the full list takes no top-k, threshold or tidying")
         if self.top_k is not None and self.top_k not in range(1, MAX_TOP_K + 1):
             raise InputError(f"top-k must be from 1 to {MAX_TOP_K:,}, not {self.top_k}")
         if self.threshold is not None and not 0 <= self.threshold <= 1:
@@ -67,49 +70,55 @@ def name_ids(names: Collection[str], known: Sequence[str], kind: str) -> list[in
     return [known.index(name) for name in names]
 
 
-def _chosen(names: Collection[str] | None, known: Sequence[str], kind: str) -> Tensor:
-    chosen = torch.full((len(known),), names is None)
+def _chosen(names: Collection[str] | None, known: Sequence[str], kind: str) -> np.ndarray:
+    chosen = np.full(len(known), names is None)
     if names is not None:
         chosen[name_ids([names] if isinstance(names, str) else names, known, kind)] = True
     return chosen
 
 
 class SelectingDecoder:
-    """A model's decoder under a selection. Relations also get their pair's `logits` [T, P]."""
+    """A model's decoder under a selection. It is `cut` if its lists would score below the model."""
 
     def __init__(self, decoder: GraphDecoder, selection: Selection, vocabulary: Vocabulary) -> None:
-        self.selection = selection
-        self.short = selection.top_k is None and selection.threshold is None
-        self.tidy = selection.top_k is None if selection.tidy is None else selection.tidy
+        self.selection, top_k = selection, int(selection.top_k or 0)
+        ranked = bool(top_k or selection.full)
+        self.short = not ranked and selection.threshold is None
+        self.tidy = not ranked if selection.tidy is None else selection.tidy
         self.classes = _chosen(selection.classes, vocabulary.entities, "class")
         self.predicates = _chosen(selection.predicates, vocabulary.predicates, "predicate")
+        whole = selection.full or top_k >= decoder.max_triplets + decoder.max_pairs
+        filtered = bool(selection.threshold) or not (self.classes.all() and self.predicates.all())
+        self.cut = self.tidy or filtered or not whole
         self.decoder = copy(decoder)
-        self.decoder.max_triplets = max(decoder.max_triplets, int(selection.top_k or 0))
+        self.decoder.max_triplets = max(decoder.max_triplets, top_k)
         if self.tidy:
-            self.decoder.max_pairs = max(decoder.max_pairs, 2 * int(selection.top_k or 0))
+            self.decoder.max_pairs = max(decoder.max_pairs, 2 * top_k)
 
     def __call__(
-        self, candidates: Candidates, entities: InstanceData, overlaps: Tensor, counts: Tensor
-    ) -> InstanceData:
-        device = overlaps.device
-        wanted = self.classes.to(device)[entities.labels]
-        if "bboxes" not in entities:  # Not given, so a mask may be empty, and be dropped later.
-            wanted &= overlaps.diagonal() > 0
-            if self.short:  # Or a picture of unknown things fills up with the detector's noise.
-                wanted &= entities.scores >= SHARE_OF_BEST_ENTITY * (entities.scores * wanted).max()
+        self, candidates: Relations, entities: Columns, overlaps: np.ndarray, counts: np.ndarray
+    ) -> Relations:
+        wanted = self.classes[entities.labels]
+        if "bboxes" not in entities and not self.selection.full:
+            wanted &= overlaps.diagonal() > 0  # An empty box or mask would be dropped later.
+            if self.short:  # Or an image of unknown things fills up with the detector's noise.
+                best = entities.scores.max(where=wanted, initial=0)
+                wanted &= entities.scores >= SHARE_OF_BEST_ENTITY * best
             if self.tidy:
                 wanted &= ~_second_guesses(entities, overlaps, wanted)
-        allowed = wanted[candidates.pairs].all(1, keepdim=True) & self.predicates.to(device)
-        narrowed = replace(candidates, logits=candidates.logits.masked_fill(~allowed, -torch.inf))
-        relations = self.decoder(narrowed, entities, overlaps, counts)
-        relations = relations[allowed[relations.rows, relations.labels]]
+        if not wanted.all():
+            candidates = candidates[wanted[candidates.pairs].all(1)]
+        if not self.predicates.all():
+            allowed = np.where(self.predicates, candidates.logits, -np.inf)
+            candidates = candidates.having(logits=allowed, all_logits=candidates.logits)
+        relations = self.decoder(candidates, entities, overlaps, counts)
+        if "all_logits" in relations:
+            relations = relations.having(logits=relations.all_logits)
         if self.tidy:
-            relations = _tidied(relations, _keepers(entities, overlaps, wanted))
-        relations = relations[: self._count(relations.scores)]
-        relations.logits = candidates.logits[relations.rows]
-        return relations
+            relations = _tidied(relations, _keepers(entities, overlaps, wanted, relations))
+        return relations[: self._count(relations.scores)]
 
-    def _count(self, scores: Tensor) -> int:
+    def _count(self, scores: np.ndarray) -> int:
         """How many of the falling `scores` to keep."""
         top_k, threshold = self.selection.top_k, self.selection.threshold
         if self.short and len(scores):
@@ -118,41 +127,33 @@ class SelectingDecoder:
         return int((scores[: top_k and int(top_k)] >= (threshold or 0)).sum())
 
 
-def _second_guesses(entities: InstanceData, overlaps: Tensor, wanted: Tensor) -> Tensor:
+def _second_guesses(entities: Columns, overlaps: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """[N] whether a better wanted entity has the same place and another label."""
     better = (entities.scores[:, None] > entities.scores) & wanted[:, None]
     other = entities.labels[:, None] != entities.labels
     return (better & other & (overlaps > SAME_THING_IOU)).any(0)
 
 
-def _keepers(entities: InstanceData, overlaps: Tensor, wanted: Tensor) -> Tensor:
+def _keepers(
+    entities: Columns, overlaps: np.ndarray, wanted: np.ndarray, relations: Relations
+) -> np.ndarray:
     """[N] the entity that stands for each: itself, or a better wanted one that it duplicates."""
-    corners = bbox_cxcywh_to_xyxy(entities.extents)
-    inside = bbox_overlaps(corners, corners, mode="iof", eps=1e-12) > NESTED_SHARE
-    close = (overlaps > MERGE_IOU) | ((inside | inside.T) & (overlaps > NESTED_IOU))
-    twins = (close & wanted[:, None] & (entities.labels[:, None] == entities.labels)).cpu().numpy()
-    keepers = torch.full((len(entities),), -1)
-    view = keepers.numpy()
-    for entity in entities.scores.argsort(descending=True, stable=True).tolist():
-        if view[entity] < 0:
-            view[twins[entity] & (view < 0)] = view[entity] = entity
-    return keepers.to(overlaps.device)
+    inside = box_overlaps(corners(entities.extents), of_first=True) > NESTED_SHARE
+    nested = (inside | inside.T) & (overlaps > NESTED_IOU)
+    # A foal before its mare looks like a part of her, but the model relates the two.
+    strong = relations.pairs[relations.scores >= SHARE_OF_BEST * relations.scores.max(initial=0)]
+    nested[strong[:, 0], strong[:, 1]] = nested[strong[:, 1], strong[:, 0]] = False
+    twins = (overlaps > MERGE_IOU) | nested
+    twins &= wanted[:, None] & (entities.labels[:, None] == entities.labels)
+    keepers = np.full(len(entities), -1)
+    for entity in np.argsort(-entities.scores, kind="stable"):
+        if keepers[entity] < 0:
+            keepers[twins[entity] & (keepers < 0)] = keepers[entity] = entity
+    return keepers
 
 
-def _tidied(relations: InstanceData, keepers: Tensor) -> InstanceData:
+def _tidied(relations: Relations, keepers: np.ndarray) -> Relations:
     """Moves ranked relations to the keepers, and keeps the first of each pair of distinct ones."""
-    relations.pairs = keepers[relations.pairs]
-    first: dict[tuple[int, int], int] = {}
-    for position, (subject, object_) in enumerate(relations.pairs.tolist()):
-        if subject != object_:
-            first.setdefault((subject, object_), position)
-    return relations[keepers.new_tensor(list(first.values()))]
-
-
-def drop_unrelated(entities: InstanceData, relations: InstanceData) -> InstanceData:
-    """The entities that relations use, in the order that they meet them. Re-links `relations`."""
-    used = relations.pairs.new_tensor(list(dict.fromkeys(relations.pairs.flatten().tolist())))
-    position = used.new_zeros(len(entities))
-    position[used] = torch.arange(len(used), device=used.device)
-    relations.pairs = position[relations.pairs]
-    return entities[used]
+    pairs = keepers[relations.pairs]
+    first = np.sort(np.unique(pairs[:, 0] * len(keepers) + pairs[:, 1], return_index=True)[1])
+    return relations.having(pairs=pairs)[first[pairs[first, 0] != pairs[first, 1]]]

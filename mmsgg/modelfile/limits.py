@@ -1,12 +1,9 @@
 """How much a model file may ask for. A few bytes of config could otherwise fill any memory."""
 
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-from torch import Tensor, nn
 
 from mmsgg.errors import InputError
 
@@ -35,32 +32,6 @@ def check_number(value: float, place: str) -> None:
         raise InputError(f"{place} is {value:,}, and the limit is {limit:,}")
 
 
-@contextmanager
-def bounded_building(file_bytes: int) -> Iterator[None]:
-    """Stops building a model that outgrows its file.
-
-    A layer registers its weights before it fills them, so until then they take no memory.
-    """
-    limit, parameters, modules = file_bytes + SPARE_PARAMETERS, 0, 0
-
-    def count(owner: nn.Module, name: str, part: Any) -> None:
-        nonlocal parameters, modules
-        modules += isinstance(part, nn.Module)
-        parameters += part.numel() if isinstance(part, Tensor) else 0
-        if parameters > limit:
-            raise InputError(f"it asks for over {limit:,} parameters, far more than the file holds")
-        if modules > MAX_MODULES:
-            raise InputError(f"it asks for more than the limit of {MAX_MODULES:,} layers")
-
-    hooks = nn.modules.module
-    with (
-        hooks.register_module_module_registration_hook(count),
-        hooks.register_module_parameter_registration_hook(count),
-        hooks.register_module_buffer_registration_hook(count),
-    ):
-        yield
-
-
 def check_archive(path: Path) -> None:
     """Refuses a checkpoint that unzips to more than its size, or whose bytes have changed.
     `torch.load` looks at neither."""
@@ -74,7 +45,7 @@ def check_archive(path: Path) -> None:
         raise InputError(f"{path} is damaged, or is not a checkpoint: {error}") from error
 
 
-def check_weights(weights: Mapping[str, Tensor], file_bytes: int) -> None:
+def check_weights(weights: Mapping[str, Any], file_bytes: int) -> None:
     """Refuses weights that would give empty or meaningless graphs with no error."""
     for name, tensor in weights.items():
         # A pickled tensor can repeat one stored number any number of times.

@@ -1,26 +1,27 @@
-"""The config inside a model file: JSON, checked as data before anything is built from it.
+"""Building from a stored config, without running code that the file chooses or filling the memory.
 
 MMEngine imports and calls any dotted name that is given as a `type`, and some registered
-components read files, fetch URLs or `eval` an argument. A stored config may so name only
+components read files, fetch URLs or `eval` an argument. So a stored config may name only
 components that are known to do none of that, or that the user has registered with mmsgg.
 """
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+import numpy as np
+from mmengine.config import ConfigDict
 from mmengine.registry import Registry
+from torch import Tensor, nn
 
+from mmsgg.datasets import PackSceneGraph, build_pipeline
+from mmsgg.datasets.pipeline import check_reversible, steps
 from mmsgg.errors import InputError
-from mmsgg.modelfile.limits import check_number
+from mmsgg.modelfile.header import Header, naming_file
+from mmsgg.modelfile.limits import MAX_MODULES, SPARE_PARAMETERS
 from mmsgg.registry import MODELS, TASK_UTILS, TRANSFORMS
 from mmsgg.upstream.lookups import checked_components
 
-TUPLE = "__tuple__"  # mmdet tells lists from tuples, and JSON does not.
-MAX_DEPTH = 32
-# These say where starting weights come from, so a trained model has no use for them.
-STARTING_KEYS = {"init_cfg", "pretrained"}
-FORBIDDEN_KEYS = {*STARTING_KEYS, "custom_imports", "teacher_config", "backend_args", "_base_"}
 SAFE_MODULES = (
     "torch.nn.",
     "mmcv.cnn.bricks.",
@@ -33,48 +34,79 @@ SAFE_MODULES = (
     "mmdet.models.task_modules.samplers.",
 )
 SAFE_NAMES = {
-    *("DETR", "ConditionalDETR", "DABDETR", "DINO", "Mask2Former"),
-    *("DETRHead", "ConditionalDETRHead", "DABDETRHead", "DINOHead", "Mask2FormerHead"),
+    *("DETR", "ConditionalDETR", "DABDETR", "DeformableDETR", "DINO", "Mask2Former"),
+    *("DETRHead", "ConditionalDETRHead", "DABDETRHead", "DeformableDETRHead", "DINOHead"),
+    "Mask2FormerHead",
     *("MaskFormerFusionHead", "Resize", "FixScaleResize", "FixShapeResize", "Pad"),
+    "ResizeShortestEdge",
 }
 
 
-def to_stored(value: Any) -> Any:
-    """A config as JSON data, without the keys that name starting weights."""
-    if isinstance(value, dict):
-        return {key: to_stored(part) for key, part in value.items() if key not in STARTING_KEYS}
-    if isinstance(value, list | tuple):
-        parts = [to_stored(part) for part in value]
-        return {TUPLE: parts} if isinstance(value, tuple) else parts
-    return value
+def build_part(header: Header, build: Callable, part: Any) -> Any:
+    """Builds a part of a file's config."""
+    bounded = bounded_building(header.path.stat().st_size)
+    with naming_file(header.path):
+        check_types(header.config)
+    with header.naming_faults("does not build"), checking_names(part), bounded:
+        return build(ConfigDict(part=part).part)
 
 
-def from_stored(value: Any, place: str = "config", depth: int = 0) -> Any:
-    """The config that `to_stored` was given. Refuses what could run code, read a file or
-    fill the memory."""
-    if depth > MAX_DEPTH:
-        raise InputError(f"{place} is nested more than {MAX_DEPTH} deep")
-    if isinstance(value, list):
-        return [from_stored(part, f"{place}.{i}", depth + 1) for i, part in enumerate(value)]
-    if not isinstance(value, dict):
-        # A component could turn a list of pairs into a dict, whose keys would go unchecked.
-        if value in (*FORBIDDEN_KEYS, "type", "_scope_"):
-            raise InputError(f"{place} has the key {value!r} as a value, so it is refused")
-        if isinstance(value, int | float):
-            check_number(value, place)
-        return value
-    if isinstance(value.get(TUPLE), list):
-        return tuple(from_stored(value[TUPLE], place, depth + 1))
-    for key, part in value.items():
-        _check_entry(key, part, f"{place}.{key}")
-    return {key: from_stored(part, f"{place}.{key}", depth + 1) for key, part in value.items()}
+def stored_decoder(header: Header) -> Any:
+    return build_part(header, TASK_UTILS.build, header.config["model"]["decoder"])
+
+
+def stored_pipeline(header: Header) -> Callable[[dict], dict]:
+    """mmdet's transforms that make the network's input from an image."""
+    pipeline = build_part(header, build_pipeline, header.config["pipeline"])
+    if not any(isinstance(step, PackSceneGraph) for step in pipeline.transforms[-1:]):
+        raise InputError(f"{header.path}: its pipeline does not end with PackSceneGraph")
+    with header.naming_faults("does not run"):
+        check_reversible(list(steps(pipeline.transforms)))
+        # Transforms look at most of their arguments only when they get an image.
+        pipeline({"img": np.zeros((48, 64, 3), np.uint8), "img_id": ""})
+    return pipeline
+
+
+@contextmanager
+def bounded_building(file_bytes: int) -> Iterator[None]:
+    """Stops building a model that outgrows its file.
+
+    A layer registers its weights before it fills them, so until then they take no memory.
+    """
+    limit, parameters, modules = file_bytes + SPARE_PARAMETERS, 0, 0
+
+    def count(owner: nn.Module, name: str, part: Any) -> None:
+        nonlocal parameters, modules
+        modules += isinstance(part, nn.Module)
+        parameters += part.numel() if isinstance(part, Tensor) else 0
+        if parameters > limit:
+            raise InputError(f"it asks for over {limit:,} parameters, far more than the file holds")
+        if modules > MAX_MODULES:
+            raise InputError(f"it asks for more than the limit of {MAX_MODULES:,} layers")
+
+    hooks = nn.modules.module
+    with (
+        hooks.register_module_module_registration_hook(count),
+        hooks.register_module_parameter_registration_hook(count),
+        hooks.register_module_buffer_registration_hook(count),
+    ):
+        yield
+
+
+def check_types(value: Any, place: str = "config") -> None:
+    """Refuses a stored config in which any `type` is not a safe, registered component."""
+    if isinstance(value, dict | list | tuple):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            if key == "type":
+                _check_type(part, f"{place}.type")
+            check_types(part, f"{place}.{key}")
 
 
 def checking_names(config: Any) -> AbstractContextManager[None]:
     """The context in which to build from a stored config.
 
-    Some components make a `type` of another argument, as ConvModule does of `padding_mode`. Any
-    string of the config that reaches a registry is so checked as a `type` is.
+    Some components make a `type` of another argument, as ConvModule does of `padding_mode`. So any
+    string of the config that reaches a registry is checked as a `type` is.
     """
     strings = set(_strings(config))
 
@@ -91,28 +123,6 @@ def _strings(value: Any) -> Iterator[str]:
     elif isinstance(value, dict | list | tuple):
         for part in value.items() if isinstance(value, dict) else value:
             yield from _strings(part)
-
-
-def changes(stored: Any, now: Any, place: str) -> Iterator[str]:
-    """Where two results of `to_stored` differ."""
-    if isinstance(stored, dict) and isinstance(now, dict) and TUPLE not in stored:
-        for key in stored | now:
-            yield from changes(stored.get(key), now.get(key), f"{place}.{key}")
-    elif isinstance(stored, list) and isinstance(now, list) and len(stored) == len(now):
-        for index, parts in enumerate(zip(stored, now, strict=True)):
-            yield from changes(parts[0], parts[1], f"{place}.{index}")
-    elif stored != now:
-        was, is_now = (v.get(TUPLE, v) if isinstance(v, dict) else v for v in (stored, now))
-        yield f"{place} was {was}, and is {is_now}"
-
-
-def _check_entry(key: str, value: Any, place: str) -> None:
-    if key in FORBIDDEN_KEYS:
-        raise InputError(f"{place} could import a module or read a file, so it is refused")
-    if key == "_scope_" and value not in ("mmsgg", "mmdet", "mmengine"):
-        raise InputError(f"{place} names the unknown scope {value!r}")
-    if key == "type":
-        _check_type(value, place)
 
 
 def _check_type(name: Any, place: str) -> None:

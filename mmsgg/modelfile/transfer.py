@@ -1,5 +1,6 @@
 """Starts a model from one that was trained on another vocabulary."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from mmengine.config import ConfigDict
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from mmsgg.modelfile.loading import StoredModel
 from mmsgg.models import SceneGraphModel
-from mmsgg.models.pretrained.loading import carry_rows, load_strictly, shared_rows
+from mmsgg.models.pretrained.loading import carry, load_strictly, shared_rows
 from mmsgg.registry import MODELS
 
 
@@ -17,6 +18,8 @@ def transfer(
     """Loads all of `stored` but `kept`. Class-sized tensors take the rows whose names match."""
     assert model.vocabulary is not None
     weights, own = dict(stored.weights), model.state_dict()
+    moves: dict[str, dict[int, dict[int, int]]] = defaultdict(dict)
+    stored_shapes = {name: list(tensor.shape) for name, tensor in own.items()}
     for size, what, names, source_names in (
         ("num_classes", "classes", model.vocabulary.entities, stored.vocabulary.entities),
         ("num_predicates", "predicates", model.vocabulary.predicates, stored.vocabulary.predicates),
@@ -26,7 +29,14 @@ def transfer(
         rows = shared_rows(names, source_names, what, str(stored.path))
         for name, axis in _axes_sized_by(size, model_cfg, own):
             if name in weights:
-                weights[name] = _carry(own[name], weights[name], axis, rows, len(names))
+                # Rows past the named ones, such as "no object", stand last in both.
+                count, gap = own[name].shape[axis], len(source_names) - len(names)
+                moves[name][axis] = rows | {row: row + gap for row in range(len(names), count)}
+                stored_shapes[name][axis] += gap
+    for name, axes in moves.items():
+        # A tensor of another architecture stays as it is, and loading names it.
+        if list(weights[name].shape) == stored_shapes[name]:
+            weights[name] = carry(own[name], weights[name], axes)
     load_strictly(model, weights | {name: own[name] for name in kept}, str(stored.path))
 
 
@@ -40,12 +50,3 @@ def _axes_sized_by(size: str, cfg: ConfigDict, own: dict[str, Tensor]) -> list[t
         for axis in range(tensor.dim())
         if larger[name].shape[axis] == tensor.shape[axis] + 1
     ]
-
-
-def _carry(fresh: Tensor, source: Tensor, axis: int, rows: dict[int, int], count: int) -> Tensor:
-    fresh, source = fresh.movedim(axis, 0), source.movedim(axis, 0)
-    if fresh.shape[1:] != source.shape[1:]:
-        return source.movedim(0, axis)  # Another architecture, which loading will name.
-    # Rows past the named ones, such as "no object", stand last in both.
-    unnamed = {row: row - len(fresh) + len(source) for row in range(count, len(fresh))}
-    return carry_rows(fresh, source, rows | unnamed).movedim(0, axis)

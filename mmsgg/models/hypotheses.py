@@ -1,10 +1,10 @@
 """Which (box, label) pairs become a picture's entities, before any relation is scored."""
 
 import torch.nn.functional as F
+from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
 from torch import Tensor
 
 from mmsgg.errors import InputError
-from mmsgg.models.adapters.boxes import box_overlaps
 from mmsgg.models.structures import Queries
 from mmsgg.registry import TASK_UTILS
 
@@ -15,7 +15,7 @@ REACH = 8  # Hypotheses given to NMS for each one that is wanted.
 class TopLabels:
     """The best `count` (query, label) pairs after NMS within each class, as detectors report them.
 
-    A box that may be a shirt or a jacket so stands as both, each with its own score and relations.
+    So a box that may be a shirt or a jacket stands as both, each with its own score and relations.
     """
 
     def __init__(self, count: int = 50, nms_iou: float = 0.5) -> None:
@@ -28,7 +28,9 @@ class TopLabels:
         flat, classes = queries.probabilities.flatten(1), queries.probabilities.shape[2]
         scores, pool = flat.topk(min(REACH * self.count, flat.shape[1]))
         labels, boxes = pool % classes, _rows(queries.boxes, pool // classes)
-        twins = (box_overlaps(boxes) > self.nms_iou) & (labels[:, :, None] == labels[:, None])
+        corners = bbox_cxcywh_to_xyxy(boxes).clamp(0, 1)
+        overlaps = bbox_overlaps(corners, corners, eps=1e-12)
+        twins = (overlaps > self.nms_iou) & (labels[:, :, None] == labels[:, None])
         # Any better twin suppresses, even a suppressed one. That needs no loop, and so exports.
         scores = scores * (twins.float().triu(1).amax(1) == 0)
         scores, best = scores.topk(min(self.count, pool.shape[1]))

@@ -6,22 +6,29 @@ from copy import deepcopy
 from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from mmdet.structures import DetDataSample, SampleList
+from mmdet.structures.bbox import bbox_xyxy_to_cxcywh
 from mmengine.config import ConfigDict
 from mmengine.model import BaseModel
 from mmengine.registry import DefaultScope
-from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
+from mmsgg.inference.backends import Capabilities, Proposals, Request
+from mmsgg.inference.decoder import GraphDecoder
+from mmsgg.inference.postprocessing import Postprocessor
 from mmsgg.models.accelerate.fused import fuse
-from mmsgg.models.adapters.boxes import BoxAdapter
+from mmsgg.models.adapters.base import true_corners
+from mmsgg.models.assigners import UNMATCHED, solve
+from mmsgg.models.boundary import Tensors, image_tensors, set_predictions, to_proposals
 from mmsgg.models.finite import check_losses
-from mmsgg.models.given_boxes import GivenQueries, given_queries
 from mmsgg.models.hypotheses import real_pairs
 from mmsgg.models.structures import Candidates, Queries
 from mmsgg.registry import MODELS, TASK_UTILS
+
+TASK_UTILS.register_module(module=GraphDecoder)
 
 
 @MODELS.register_module()
@@ -33,13 +40,12 @@ class SceneGraphModel(BaseModel):
         task: "sgdet" predicts everything; "sgcls" is given the true boxes, and "predcls" their
             labels too.
         frozen: names of sub-modules that neither learn nor leave evaluation mode.
+        fixed: names of sub-modules that do not learn, but keep their dropout in training.
         pretrained: a weight source that `init_weights` applies last.
         retraining: a long-tail recipe, which freezes all but what it retrains.
         hypotheses: chooses the entities that prediction relates. By default each query is one,
             with its best label.
     """
-
-    predicate_counts: Tensor
 
     def __init__(
         self,
@@ -55,6 +61,7 @@ class SceneGraphModel(BaseModel):
         data_preprocessor: dict | None = None,
         retraining: dict | None = None,
         hypotheses: dict | None = None,
+        fixed: Sequence[str] = (),
     ) -> None:
         # mmdet builds nested parts from the default scope, and writes into their configs.
         with DefaultScope.overwrite_default_scope("mmsgg"):
@@ -71,19 +78,20 @@ class SceneGraphModel(BaseModel):
             self.decoder = TASK_UTILS.build(decoder)
             self.pretrained = pretrained and TASK_UTILS.build(pretrained)
             self.hypotheses = hypotheses and TASK_UTILS.build(hypotheses)
-        if hypotheses and not isinstance(self.adapter, BoxAdapter):
+        if hypotheses and self.adapter.gives_masks:
             raise InputError("model.hypotheses needs a box detector; a mask has one label")
-        if task not in self.relation_head.tasks:
+        self.tasks = ("sgdet",) if self.adapter.gives_masks else self.relation_head.tasks
+        if task not in self.tasks:
+            limit = type(self.adapter if self.adapter.gives_masks else self.relation_head).__name__
             raise InputError(
-                f"model.task is {task!r}, but {type(self.relation_head).__name__} supports only "
-                + ", ".join(self.relation_head.tasks)
+                f"model.task is {task!r}, but {limit} supports only {', '.join(self.tasks)}"
             )
         self.task = task
         self.num_classes, self.num_predicates = num_classes, num_predicates
         self.vocabulary: Vocabulary | None = None
-        self.register_buffer("predicate_counts", torch.ones(num_predicates), persistent=False)
+        self.predicate_counts = torch.ones(num_predicates)  # Not a buffer: it stays on the host.
         self.frozen = frozen
-        for name in frozen:
+        for name in (*frozen, *fixed):
             self.get_submodule(name).requires_grad_(False)
         self.retraining = retraining and MODELS.build(retraining, default_args={"model": self})
         self.train()
@@ -99,6 +107,20 @@ class SceneGraphModel(BaseModel):
         self.vocabulary = vocabulary
         self.adapter.set_vocabulary(vocabulary)
         self.predicate_counts.copy_(torch.as_tensor(predicate_counts))
+
+    @property
+    def capabilities(self) -> Capabilities:
+        adapter, head = self.adapter, self.relation_head
+        return Capabilities(
+            given_boxes=adapter.num_queries if "sgcls" in self.tasks else 0,
+            open_vocabulary=adapter.open_vocabulary and head.open_vocabulary,
+            masks=adapter.gives_masks,
+            attention=head.gives_attention,
+        )
+
+    def postprocessor(self) -> Postprocessor:
+        """What turns the arrays of `propose` into graphs."""
+        return Postprocessor(self.decoder, self.predicate_counts.numpy(), self.adapter.panoptic)
 
     def init_weights(self) -> None:
         super().init_weights()
@@ -136,77 +158,90 @@ class SceneGraphModel(BaseModel):
         check_losses(losses, samples, queries, output)
         return losses
 
-    @torch.no_grad()
     def predict(self, inputs: Tensor, samples: SampleList) -> SampleList:
         """Sets `pred_instances` and `pred_relations` on each sample, in the original pixels."""
-        for proposal in self.propose(inputs, samples):
-            with torch.autocast(inputs.device.type, enabled=False):
-                self.decode(*proposal)
+        for sample, proposals in zip(
+            samples, self.propose(inputs, samples, self.task), strict=True
+        ):
+            sample.set_metainfo({"task": self.task})
+            set_predictions(sample, self.postprocessor()(proposals))
         return samples
 
+    @torch.no_grad()
     def propose(
-        self, inputs: Tensor, samples: SampleList
-    ) -> Iterator[tuple[Queries, int, Candidates, DetDataSample]]:
-        """Runs the network, and gives the arguments of `decode` for each image.
+        self,
+        inputs: Tensor,
+        samples: SampleList,
+        task: str = "sgdet",
+        request: Request = Request(),  # noqa: B008
+    ) -> list[Proposals]:
+        """Runs the network on a padded batch [B, 3, H, W], and returns each image's arrays.
 
-        Only pictures of one size run together. Padding leaks into convolutions, and would make a
+        Only images of one size run together. Padding leaks into convolutions, and would make a
         graph depend on the rest of its batch.
         """
-        by_shape = defaultdict(list)
+        by_shape, tensors = defaultdict(list), dict[int, Tensors]()
         for index, sample in enumerate(samples):
             shape = tuple(sample.get("pad_shape", inputs.shape[-2:]))
             sample.set_metainfo({"batch_input_shape": shape})
             by_shape[shape].append(index)
         for (height, width), indices in by_shape.items():
             group = [samples[index] for index in indices]
-            pictures = inputs[indices, :, :height, :width]
-            if self.task == "sgdet":
-                queries, proposed = self.find(pictures, group)
-                for index, candidates in enumerate(proposed):
-                    yield queries, index, candidates, group[index]
+            images = torch.stack([inputs[index, :, :height, :width] for index in indices])
+            if task == "sgdet":
+                found = list(self._tensors(self.detect(images, group), group, request))
             else:
-                yield from self._propose_given(pictures, group)
+                queries, found = self.adapter.queries(images, group), []
+                for index, sample in enumerate(group):
+                    given = self._given(queries, index, sample, task == "predcls")
+                    found += self._tensors(given, [sample], request)
+            tensors.update(zip(indices, found, strict=True))
+        return to_proposals([tensors[index] for index in range(len(samples))], samples)
 
-    def find(self, inputs: Tensor, samples: SampleList) -> tuple[Queries, list[Candidates]]:
-        """The entities of pictures of one size, and each picture's candidates among them."""
+    def detect(self, inputs: Tensor, samples: SampleList) -> Queries:
+        """The entities that the head relates."""
         queries = self.adapter.queries(inputs, samples)
-        return self._relate(self.hypotheses(queries) if self.hypotheses else queries, samples)
+        return self.hypotheses(queries) if self.hypotheses else queries
 
-    def _propose_given(
-        self, inputs: Tensor, samples: SampleList
-    ) -> Iterator[tuple[Queries, int, Candidates, DetDataSample]]:
-        queries = self.adapter.queries(inputs, samples)
-        for index, sample in enumerate(samples):
-            with torch.autocast(inputs.device.type, enabled=False):
-                given = given_queries(self.adapter, queries, index, sample, self.task == "predcls")
-            _, (candidates,) = self._relate(given, [sample])
-            yield given, 0, candidates, sample
-
-    def _relate(self, queries: Queries, samples: SampleList) -> tuple[Queries, list[Candidates]]:
-        output = self.relation_head(queries, samples)
+    def relate(
+        self, queries: Queries, samples: SampleList, **options: bool
+    ) -> tuple[Queries, list[Candidates], Any]:
+        """The final entities, each image's candidates among them, and the head's own output."""
+        output = self.relation_head(queries, samples, **options)
         with torch.autocast(queries.boxes.device.type, enabled=False):
             proposed = self.relation_head.candidates(output)
             queries = self.relation_head.entities(queries, output)
         if queries.sources is not None:
             for index, candidates in enumerate(proposed):
                 candidates.pairs = real_pairs(queries, index, candidates.pairs)
-        return queries, proposed
+        return queries, proposed, output
 
-    def decode(
-        self, queries: Queries, index: int, candidates: Candidates, sample: DetDataSample
-    ) -> None:
-        """Sets the graph of image `index` of `queries` on its sample."""
-        scores, labels = queries.probabilities[index].max(1)
-        entities = InstanceData(labels=labels, scores=scores, features=queries.features[index])
-        entities.extents = queries.boxes[index]
-        entities.queries = torch.arange(len(scores), device=scores.device)
-        if isinstance(queries, GivenQueries):
-            entities.bboxes = queries.original_boxes
-            overlaps = scores.new_zeros(len(entities), len(entities))
-        else:
-            overlaps = self.adapter.overlaps(queries, index)
-        relations = self.decoder(candidates, entities, overlaps, self.predicate_counts)
-        if isinstance(queries, GivenQueries):
-            sample.pred_instances, sample.pred_relations = entities, relations
-        else:
-            self.adapter.locate(queries, index, entities, relations, sample)
+    def _tensors(self, found: Queries, samples: SampleList, request: Request) -> Iterator[Tensors]:
+        options = {"attention": True} if request.attention else {}
+        queries, proposed, output = self.relate(found, samples, **options)
+        queries.given_boxes = found.given_boxes
+        for index, (candidates, sample) in enumerate(zip(proposed, samples, strict=True)):
+            tensors = image_tensors(queries, index, candidates, self.postprocessor(), request)
+            if request.attention:
+                tensors["attention"] = self.relation_head.attention_maps(output, index, sample)
+            yield tensors
+
+    def _given(self, queries: Queries, index: int, sample: DetDataSample, named: bool) -> Queries:
+        """PredCls and SGCls for a detector that cannot take boxes as input.
+
+        Queries are matched to the given boxes, and keep their features but take those boxes and,
+        if `named`, those labels. Entities beyond the number of queries are left out.
+        """
+        with torch.autocast(queries.boxes.device.type, enabled=False):
+            match = solve(self.adapter.given_cost(queries, index, sample, named))
+        given, boxes = sample.gt_instances, bbox_xyxy_to_cxcywh(true_corners(sample))
+        if len(match) > queries.boxes.shape[1]:
+            found = match != UNMATCHED
+            match, given, boxes = match[found], given[found], boxes[found]
+        probabilities = queries.probabilities[index, match]
+        if named:
+            probabilities = F.one_hot(given.labels, probabilities.shape[1]).float()
+        x, y = sample.scale_factor
+        pixels = torch.stack([given.bboxes[:, 0::2] / x, given.bboxes[:, 1::2] / y], 2).flatten(1)
+        features = queries.features[index, match]
+        return Queries(features[None], probabilities[None], boxes[None], given_boxes=pixels[None])

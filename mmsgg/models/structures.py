@@ -43,6 +43,10 @@ class Queries:
         probabilities: [B, N, C], with no background column.
         boxes: [B, N, 4] centre x, centre y, width and height, as fractions of the picture.
         sources: [B, N] the query that each stands for, where several stand for one.
+        states: [L, B, N, D] the output of every decoder layer, from the DETR family.
+        masks: [B, N, h, w] a mask model's logits over the padded image. They are the product of
+            its `mask_factors`: embeddings [B, N, E] and features [B, E, h, w].
+        given_boxes: [1, N, 4] in the original pixels, where one image's entities were given.
         raw: what the adapter that made these needs for its own losses.
     """
 
@@ -51,6 +55,10 @@ class Queries:
     boxes: Tensor
     image: ImageFeatures | None = None
     sources: Tensor | None = None
+    states: Tensor | None = None
+    masks: Tensor | None = None
+    mask_factors: tuple[Tensor, Tensor] | None = None
+    given_boxes: Tensor | None = None
     raw: Any = field(default=None, repr=False)
 
 

@@ -40,7 +40,7 @@ def test_a_panoptic_run_reports_both_protocols_and_pq(run):
     scores = json.loads((run / "metrics.json").read_text())
     assert (scores["protocol"], scores["split"], scores["images"]) == ("psg", "test", 2)
     assert "PQ" in scores and "R@20" in scores["psg-strict"]
-    assert read_model(run / "model.safetensors").build().adapter.stuff == {3}
+    assert read_model(run / "model.safetensors").build().adapter.panoptic.stuff == {3}
 
 
 def test_the_learning_rate_is_scaled_and_steps_are_accumulated(run):

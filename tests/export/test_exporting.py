@@ -11,7 +11,11 @@ from mmsgg.cli import main
 from mmsgg.config.loading import load_config
 from mmsgg.errors import InputError
 from mmsgg.export import writing as exporting
-from tests.helpers.model_files import CLASSES, assert_same_graph, model_file, picture
+from mmsgg.export.checking import check
+from mmsgg.export.network import DECODED
+from mmsgg.inference.backends import Proposals
+from mmsgg.inference.backends.pytorch import TorchBackend
+from tests.helpers.model_files import CLASSES, PREDICATES, assert_same_graph, model_file, picture
 from tests.helpers.owl import owl_config
 from tests.helpers.tiny import tiny_model
 
@@ -22,7 +26,7 @@ PICTURES = [picture(*size, seed=i) for i, size in enumerate([(80, 60), (50, 170)
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
     model, out = model_file(folder / "m.safetensors"), folder / "m.onnx"
-    assert main(["export", str(model), "--out", str(out)]) == 0
+    assert main(["export", str(model), "--out", str(out), "--decode"]) == 0
     return model, out
 
 
@@ -57,7 +61,7 @@ def with_config(proto):
         (lambda p: p.graph.initializer[0].external_data.add(key="location"), "another file"),
         (lambda proto: setattr(proto.graph.node[0], "domain", "com.example"), "not standard"),
         (lambda proto: proto.graph.node.pop(0), "cannot load it"),
-        (lambda proto: proto.graph.output.pop(), "does not run as its header says"),
+        (lambda proto: proto.graph.output.pop(0), "does not run as its header says"),
     ],
 )
 def test_a_changed_file_is_refused(files, tmp_path, change, message):
@@ -74,16 +78,49 @@ def test_a_cut_off_file_is_named(files, tmp_path):
 
 
 def test_a_file_that_disagrees_is_not_written(files, tmp_path, monkeypatch):
-    def stale(model, stored):
+    def stale(network, header):
         with torch.no_grad():
-            model.relation_head.classifier.layers[-1].bias += 0.1
+            network.model.relation_head.classifier.layers[-1].bias += 0.1
         return onnx.load(files[1])
 
+    def original(*args, **options):
+        stale(backend := TorchBackend(*args, **options), None)
+        return backend
+
     monkeypatch.setattr(exporting, "_traced", stale)
-    (out := tmp_path / "m.onnx").write_bytes(b"an earlier export")
-    with pytest.raises(InputError, match="predicate_logits differ"):
+    monkeypatch.setattr(exporting, "TorchBackend", original)
+    (out := tmp_path / "m.onnx").write_bytes(earlier := files[1].read_bytes())
+    with pytest.raises(InputError, match="only 0 of PyTorch's best 50 triplets"):
         exporting.export(files[0], out)
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"an earlier export"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [earlier]
+
+
+def test_the_check_lets_tied_entities_change_places(files):
+    class Reversed(TorchBackend):
+        def __call__(self, images, request):
+            for found in super().__call__(images, request):
+                order = np.arange(len(found.entities))[::-1]
+                yield Proposals(found.entities[order], found.candidates.among(order), found.sizes)
+
+    assert max(check(Reversed(files[0], "cpu", False), files[1]).values()) < 1e-3
+
+
+def test_someone_elses_onnx_file_is_not_replaced(files, tmp_path):
+    (out := tmp_path / "m.onnx").write_bytes(b"another model")
+    with pytest.raises(InputError, match="mmsgg did not write it"):
+        exporting.export(files[0], out)
+
+
+def test_the_decoded_outputs_are_the_decoders_best_triplets(files):
+    infer = SceneGraphInferencer(files[1])
+    (graph,) = infer(PICTURES[0], top_k=100)
+    pixels = infer.preprocess(np.array(PICTURES[0])).pixels
+    labels, _, boxes, triplets, scores = infer.backend.session.run(DECODED, {"pixels": pixels})
+    np.testing.assert_allclose(scores, [r.score for r in graph.relations], rtol=1e-4)
+    for (subject, _, predicate), r in zip(triplets[:20], graph.relations, strict=False):
+        entity = graph.entities[r.subject]
+        assert (CLASSES[labels[subject]], PREDICATES[predicate]) == (entity.label, r.predicate)
+        np.testing.assert_allclose(boxes[subject] * (80, 60, 80, 60), entity.bbox, atol=1e-3)
 
 
 def test_mistakes_get_one_message(files, tmp_path, monkeypatch, capsys):
@@ -101,7 +138,7 @@ def test_mistakes_get_one_message(files, tmp_path, monkeypatch, capsys):
 def test_every_family_exports(name, tmp_path):
     config = {"model": tiny_model(name)} if name == "DETR" else {"name": name}
     paths = model_file(tmp_path / "m.safetensors", **config), tmp_path / "m.onnx"
-    exporting.export(*paths)
+    exporting.export(*paths, decode=True)
     graphs = [SceneGraphInferencer(path, "cpu")(PICTURES, top_k=10) for path in paths]
     for a, b in zip(*graphs, strict=True):
         # Untrained queries are so alike that their order is not stable; the scores are.
@@ -115,7 +152,7 @@ def test_every_family_exports(name, tmp_path):
 def test_the_layout_head_on_owl_vit_exports(tmp_path):
     cfg = owl_config()
     paths = model_file(tmp_path / "m.safetensors", cfg=cfg), tmp_path / "m.onnx"
-    exporting.export(*paths)
+    exporting.export(*paths, decode=True)
     graphs = [SceneGraphInferencer(path, "cpu")(PICTURES, top_k=10) for path in paths]
     for a, b in zip(*graphs, strict=True):
         assert_same_graph(a, b, 1e-3)

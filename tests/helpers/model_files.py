@@ -9,6 +9,7 @@ from PIL import Image
 from mmsgg.config.loading import load_config
 from mmsgg.graph import Vocabulary
 from mmsgg.modelfile.loading import save_model
+from mmsgg.modelfile.safe_config import stored_pipeline
 from tests.helpers.tiny import build
 
 CLASSES = ("<script>alert(1)</script>", 'say "hi"', "$x^$", "=1+1", "马", "plain")
@@ -53,3 +54,9 @@ def assert_same_graph(a, b, tolerance=1e-4):
     boxes = [[e.bbox for e in g.entities] for g in (a, b)]
     np.testing.assert_allclose(*boxes, atol=100 * tolerance)
     np.testing.assert_allclose(*([r.score for r in g.relations] for g in (a, b)), rtol=tolerance)
+
+
+def as_batch(infer, image):
+    """What a loader gives for one image, through mmdet's own transforms."""
+    packed = stored_pipeline(infer.backend.header)({"img": np.array(image)})
+    return {name: [value] for name, value in packed.items()}

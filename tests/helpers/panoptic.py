@@ -8,6 +8,7 @@ from mmengine.registry import DefaultScope
 
 from mmsgg.config.loading import load_config
 from mmsgg.datasets.synthetic.stuff import PANOPTIC_VOCABULARY as VOCABULARY
+from mmsgg.inference.panoptic import PanopticRule
 from mmsgg.registry import MODELS
 from tests.helpers.tiny import build, sample
 
@@ -55,7 +56,7 @@ def confident(model):
         layer.ffn.layers[1].weight.data *= 0.1
     for linear in head.mask_embed[::2]:
         torch.nn.init.orthogonal_(linear.weight, 2.0)
-    model.adapter.segment_score, model.adapter.min_visible = SEGMENT_SCORE, MIN_VISIBLE
+    model.adapter.panoptic = PanopticRule(SEGMENT_SCORE, MIN_VISIBLE, model.adapter.panoptic.stuff)
     return model.eval()
 
 

@@ -14,6 +14,7 @@ from mmsgg.config.loading import load_config
 from mmsgg.engine.runs import use_data
 from mmsgg.formats.pictures import read_picture
 from mmsgg.modelfile.loading import read_model
+from mmsgg.modelfile.safe_config import stored_pipeline
 
 V1 = Path(__file__).parents[1] / "fixtures/v1"
 MODEL, CHECKPOINT = V1 / "model.safetensors", V1 / "iter_297.pth"
@@ -46,7 +47,7 @@ def changed_checkpoint(path, change):
 def load_and_run(path):
     """The relation scores that a model file or a checkpoint gives for one picture."""
     stored = read_model(path)
-    model, pipeline = stored.build(), stored.build_pipeline()
+    model, pipeline = stored.build(), stored_pipeline(stored)
     packed = pipeline({"img": read_picture(V1 / "images/a.png"), "img_id": "a"})
     with stored.naming_faults("does not run"):
         (sample,) = model.test_step({key: [value] for key, value in packed.items()})

@@ -3,6 +3,7 @@ import os
 import pickle
 import struct
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import numpy as np
@@ -10,13 +11,16 @@ import pytest
 from PIL import ExifTags, Image
 
 from mmsgg import SceneGraphInferencer
+from mmsgg.engine.graphs import to_graph
 from mmsgg.errors import InputError
 from mmsgg.graph import SceneGraph
-from mmsgg.inference import inferencer
 from mmsgg.inference.inputs import Source, find_pictures
+from mmsgg.inference.selection import Selection
+from mmsgg.models import boundary
 from tests.helpers.model_files import (
     CLASSES,
     PREDICATES,
+    as_batch,
     assert_same_graph,
     model_file,
     picture,
@@ -46,8 +50,10 @@ def test_the_default_graph_is_short_ranked_and_has_no_spare_entity(infer):
 
 
 def test_top_k_is_the_start_of_the_models_own_ranking(infer):
-    packed = infer.pipeline({"img": np.array(picture())})
-    (sample,) = infer.model.test_step({name: [value] for name, value in packed.items()})
+    (sample,) = infer.backend.model.test_step(as_batch(infer, picture()))
+    (full,) = infer.stream(find_pictures(picture()), Selection(full=True))
+    tested = to_graph(sample, infer.vocabulary)
+    assert (full.entities, full.relations, full.cut) == (tested.entities, tested.relations, False)
     for k in 5, 100, 150:
         (graph,) = infer(picture(), top_k=k)
         assert len(graph.relations) == k
@@ -142,6 +148,7 @@ def test_given_boxes_are_the_entities(infer):
         zip(labels, boxes, strict=True)
     )
     assert [list(e.bbox) for e in unnamed.entities] == boxes
+    assert (named.task, unnamed.task) == ("predcls", "sgcls")
     assert named.relations and unnamed.relations
     assert (len(one.entities), one.relations, none.entities) == (1, [], [])
     assert_same_graph(infer(picture())[0], infer(picture())[0])
@@ -165,7 +172,7 @@ def test_a_result_prints_draws_and_converts(infer):
     assert repr(graph).splitlines()[0].endswith("2 relations") and repr(graph).count("-->") == 2
     assert graph._repr_png_().startswith(b"\x89PNG")
     assert msgspec.json.decode(graph.to_json(), type=SceneGraph).relations == graph.relations
-    keys = {"image_id", "width", "height", "entities", "relations"}
+    keys = {"image_id", "width", "height", "entities", "relations", "task", "cut"}
     assert graph.to_dict().keys() == json.loads(graph.to_json()).keys() == keys
     assert len(graph.to_csv().splitlines()) == 3 and graph.to_dot().count(" -> ") == 2
 
@@ -181,7 +188,7 @@ def test_a_result_prints_draws_and_converts(infer):
         ({"inputs": [7]}, "input 0 is a"),
         ({"inputs": "nowhere/*.jpg"}, "no such file"),
         ({"labels": [["plain"]]}, "not given"),
-        ({"boxes": [[0, 0, 5, 5], [1, 1, 5, 5]]}, "one list for each of 1 pictures"),
+        ({"boxes": [[0, 0, 5, 5], [1, 1, 5, 5]]}, "one list for each of 1 images"),
         ({"boxes": [[[0, 0, 5]]]}, "four numbers"),
         ({"boxes": [[[30, 30, 10, 10]]]}, "box 0"),
         ({"boxes": [[[0.1, 0.1, 0.5, 0.5]]]}, "fractions"),
@@ -198,17 +205,18 @@ def test_a_missing_model_or_device_is_explained():
     with pytest.raises(InputError, match="no such model file"):
         SceneGraphInferencer("absent.safetensors")
     with pytest.raises(InputError, match="'gpu' cannot be used"):
-        SceneGraphInferencer("absent.safetensors", "gpu")
+        SceneGraphInferencer(device="gpu")
 
 
 def test_a_stream_holds_only_a_few_pictures(infer, monkeypatch):
-    alive, load = weakref.WeakValueDictionary(), inferencer.load
+    alive, preprocess = weakref.WeakValueDictionary(), infer.preprocess
 
-    def watched(source, pipeline):
-        alive[source.image_id] = job = load(source, pipeline)
-        return job
+    def watched(pixels):
+        image = preprocess(pixels)
+        alive[id(image)] = image
+        return image
 
-    monkeypatch.setattr(inferencer, "load", watched)
+    monkeypatch.setattr(infer, "preprocess", watched)
     stream = infer.stream([Source(i, picture(8, 8)) for i in range(100)])
     assert max(len(alive) for _ in stream) <= 40
 
@@ -241,3 +249,23 @@ def test_ids_are_paths_below_the_folder_and_never_collide(tmp_path):
 def test_a_name_in_a_legacy_encoding_is_written_as_text(infer, tmp_path):
     saved(tmp_path / os.fsdecode(b"caf\xe9.png"))
     assert json.loads(infer(tmp_path)[0].to_json())["image_id"] == r"caf\xe9.png"
+
+
+def test_eight_threads_with_different_options_get_what_they_would_alone(infer):
+    boxes = [[[1, 2, 30, 40], [35, 5, 79, 50]]]
+    options = [{}, {"top_k": 7}, {"threshold": 0.001}, {"predicates": "on"}, {"tidy": False}]
+    options += [{"classes": CLASSES[:4]}, {"boxes": boxes}]
+    options += [{"boxes": boxes, "labels": [CLASSES[:2]]}]
+
+    def predict(number):
+        return infer(picture(seed=number % 8), **options[number % 8])[0].to_json()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(predict, range(40))) == 5 * list(map(predict, range(8)))
+
+
+@pytest.mark.parametrize("options", [{}, {"predicates": "on"}, {"classes": CLASSES[1:]}])
+def test_pruning_on_the_device_keeps_the_best_allowed_triplets(infer, monkeypatch, options):
+    (whole,) = infer(picture(), top_k=5, **options)
+    monkeypatch.setattr(boundary, "MAX_PAIRS", 60)
+    assert infer(picture(), top_k=5, **options)[0].to_json() == whole.to_json()

@@ -4,7 +4,7 @@ import pytest
 from mmsgg import SceneGraphInferencer, masks
 from mmsgg.cli import main
 from mmsgg.errors import InputError
-from tests.helpers.model_files import assert_same_graph, model_file, picture, saved
+from tests.helpers.model_files import as_batch, assert_same_graph, model_file, picture, saved
 
 
 @pytest.mark.parametrize("name", ["sgtr_tiny_shapes", "sgtr-plus_tiny_shapes"])
@@ -15,10 +15,10 @@ def test_each_relation_has_the_attention_of_its_own_node(name, tmp_path):
     np.testing.assert_allclose(wide.attention["predicate"].sum((1, 2)), [1] * 6, rtol=1e-4)
     assert wide.draw_attention(max_relations=2).height > wide.draw_attention(max_relations=1).height
 
-    packed = infer.pipeline({"img": np.array(picture())})
-    batch = infer.model.data_preprocessor({key: [value] for key, value in packed.items()})
-    head, samples = infer.model.relation_head, batch["data_samples"]
-    output = head(infer.model.adapter.queries(batch["inputs"], samples), samples, attention=True)
+    network = infer.backend.model
+    batch = network.data_preprocessor(as_batch(infer, picture()))
+    head, samples = network.relation_head, batch["data_samples"]
+    output = head(network.adapter.queries(batch["inputs"], samples), samples, attention=True)
     logits = head.loss_predicate.log_odds(output.nodes.logits[-1, 0]).detach().numpy()
     nodes = np.abs(wide.edge_features[:, None, -9:] - logits).sum(2).argmin(1)
     expected = output.attention["predicate"][-1, 0, nodes].detach()

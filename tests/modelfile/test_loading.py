@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 from mmsgg.datasets.synthetic.scenes import VOCABULARY
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
+from mmsgg.inference.preprocessing import Preprocessor
 from mmsgg.modelfile.loading import read_model, save_model
 from mmsgg.modelfile.transfer import transfer
 from tests.helpers.tiny import batch, build, sample, tiny_config, tiny_model
@@ -140,7 +141,7 @@ def test_a_pickle_of_another_shape_is_named(original, tmp_path, content):
 def test_a_damaged_pipeline_is_named(edited, pipeline):
     path = edited(lambda header, _: header["config"].update(pipeline=pipeline))
     with pytest.raises(InputError, match=r"edited\.safetensors: its (pipeline|config)"):
-        read_model(path).build_pipeline()
+        Preprocessor(read_model(path))
 
 
 @pytest.mark.parametrize("name", ["cut.safetensors", "cut.pth"])
@@ -189,4 +190,4 @@ def test_another_vocabulary_keeps_the_rows_whose_names_match(tmp_path, detector)
 )
 def test_a_file_that_would_give_wrong_graphs_in_silence_is_refused(edited, change, message):
     with pytest.raises(InputError, match=f"edited.*{message}"):
-        read_model(edited(change)).build_pipeline()
+        Preprocessor(read_model(edited(change)))

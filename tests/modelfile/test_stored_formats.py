@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -12,7 +14,8 @@ from mmsgg.engine.training import train
 from mmsgg.errors import InputError
 from mmsgg.graph import Relation, Vocabulary
 from mmsgg.graph.predictions import read_predictions
-from mmsgg.modelfile.loading import read_header, read_model
+from mmsgg.modelfile.header import read_header
+from mmsgg.modelfile.loading import read_model
 from tests.helpers.model_files import assert_same_graph
 from tests.helpers.stored import (
     CHECKPOINT,
@@ -56,11 +59,36 @@ def test_the_prediction_file_gives_its_scores(capsys):
 
 def test_the_model_file_gives_the_stored_graphs():
     infer = SceneGraphInferencer(MODEL, "cpu")
-    assert (infer.vocabulary, infer.model.predicate_counts.tolist()) == (NAMES, [2, 2, 1])
+    assert (infer.vocabulary, infer.backend.model.predicate_counts.tolist()) == (NAMES, [2, 2, 1])
     graphs = infer(V1 / "images", top_k=4)
     for graph, (_, stored) in zip(graphs, read_predictions(V1 / "graphs.jsonl"), strict=True):
         assert graph.key == stored.key
         assert_same_graph(graph, stored)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "iter_3.pth", "model.onnx"])
+@pytest.mark.parametrize("method", ["dsgg", "panoptic", "sgtr-plus", "layout"])
+def test_each_methods_files_give_the_stored_graphs(method, name):
+    folder = V1.with_name("v1-methods")
+    images = [folder / "images/wide.png", folder / "images/tall.png"]
+    graphs = SceneGraphInferencer(folder / method / name, "cpu")(images, top_k=10)
+    lines = read_predictions(folder / method / "graphs.jsonl")
+    for graph, (_, stored) in zip(graphs, lines, strict=True):
+        assert_same_graph(graph, stored, 1e-3)
+        assert [e.mask for e in graph.entities] == [e.mask for e in stored.entities]
+        assert [e.mask for e in graph.segments or ()] == [e.mask for e in stored.segments or ()]
+
+
+def test_an_onnx_file_predicts_without_torch():
+    folder = V1.with_name("v1-methods")
+    code = (
+        "import sys; from mmsgg import SceneGraphInferencer; from mmsgg.cli import main; "
+        "print(SceneGraphInferencer(sys.argv[1])(sys.argv[2], top_k=3)[0]); "
+        "assert not main(['predict', sys.argv[2], '--model', sys.argv[1]]); "
+        "assert 'torch' not in sys.modules"
+    )
+    command = [sys.executable, "-c", code, folder / "panoptic/model.onnx", folder / "images"]
+    assert "-->" in subprocess.check_output(command, text=True)
 
 
 def test_the_checkpoint_resumes_to_the_stored_model(tmp_path):
@@ -104,7 +132,7 @@ def test_a_later_model_file_or_checkpoint_is_refused_by_name(tmp_path, reshaped)
 
 def test_the_header_that_onnx_files_share_is_refused_by_its_version_alone():
     with pytest.raises(InputError, match=LATER):
-        read_header({"format_version": "2"})
+        read_header(MODEL, {"format_version": "2"})
 
 
 @pytest.mark.parametrize("change", [{}, {"images": {"a": 1}}, {"entities": 7}])

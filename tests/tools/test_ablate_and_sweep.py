@@ -69,8 +69,8 @@ def test_mistakes_end_in_one_message(folder, more, message, capsys):
 def test_the_sweep_equals_separate_tests_in_one_pass(folder, tmp_path, monkeypatch):
     model, name = tmp_path / "model.safetensors", CONFIGS[0]
     model.write_bytes((folder / name / "seed_0/model.safetensors").read_bytes())
-    passes, network, graphs = [], SceneGraphModel.find, []
-    monkeypatch.setattr(SceneGraphModel, "find", lambda *x: passes.append(1) or network(*x))
+    passes, network, graphs = [], SceneGraphModel.detect, []
+    monkeypatch.setattr(SceneGraphModel, "detect", lambda *x: passes.append(1) or network(*x))
     match = Evaluator.match  # An untrained model recalls nothing, so the graphs are compared.
     monkeypatch.setattr(Evaluator, "match", lambda *x: graphs.append(x[2]) or match(*x))
     sweep_adjustment.main(

@@ -1,22 +1,27 @@
-"""Reading and running an exported model. Its metadata is a model file's header."""
+"""Runs an exported model in ONNX Runtime, without torch. Its metadata is a model file's header."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import msgspec
-import torch
-from mmdet.structures import SampleList
-from torch import Tensor
+import numpy as np
 
 from mmsgg.errors import InputError
-from mmsgg.export.network import INPUT, output_names, proposal
-from mmsgg.modelfile.loading import StoredModel, read_header
-from mmsgg.models import SceneGraphModel
+from mmsgg.graph.arrays import Columns, Relations
+from mmsgg.inference.backends import Capabilities, Prepared, Proposals, Request, Sizes
+from mmsgg.inference.decoder import GraphDecoder
+from mmsgg.inference.panoptic import PanopticRule
+from mmsgg.inference.postprocessing import Postprocessor
+from mmsgg.modelfile.header import Header, naming_file, read_header
 
 SUFFIX = ".onnx"
 MAX_BYTES = 2**31 - 1  # The limit of the format.
+INPUT = "pixels"
+OUTPUTS = "probabilities", "boxes", "features", "pairs", "predicate_logits", "pair_weights"
+MASK_OUTPUTS = "mask_embeddings", "mask_features"
 
 
 def require(*modules: str) -> None:
@@ -30,54 +35,74 @@ def require(*modules: str) -> None:
             ) from error
 
 
-class ExportedModel(SceneGraphModel):
-    """A model whose network is an ONNX Runtime `session`. It decodes as the original does."""
-
-    session: Any
-    path: Path
-
-    def run_session(self, pixels: Tensor) -> dict[str, Tensor]:
-        names = list(output_names(self))
-        arrays = self.session.run(names, {INPUT: pixels.numpy()})
-        return dict(zip(names, map(torch.from_numpy, arrays), strict=True))
-
-    def test_step(self, data: dict) -> SampleList:
-        for pixels, sample in zip(data["inputs"], data["data_samples"], strict=True):
-            try:
-                self.decode(*proposal(self, self.run_session(pixels), pixels, sample))
-            except InputError:
-                raise
-            except Exception as error:  # ONNX Runtime's errors have no base class of their own.
-                raise InputError(f"{self.path} does not run as its header says: {error}") from error
-        return data["data_samples"]
-
-
-class _Header(StoredModel):
-    def load_into(self, model: SceneGraphModel) -> None:
-        """The weights are the session's, so these can go."""
-        model.set_vocabulary(self.vocabulary, self.predicate_counts)
-        model.detector.to("meta")
-        model.relation_head.to("meta")
-
-
-def read_exported(path: Path) -> tuple[StoredModel, ExportedModel]:
+class OnnxBackend:
     """Reads a file that `export` wrote, with the checks of a model file."""
-    require("onnx", "onnxruntime")
-    if not path.is_file():
-        raise InputError(f"{path}: no such model file")
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError("it is larger than 2 GB, which no ONNX file is")
-        data = path.read_bytes()
-        stored = _Header(path, *read_header(_checked_header(data)), weights={})
-        session = _session(data)
-    except (msgspec.MsgspecError, RecursionError) as error:
-        raise InputError(f"{path} is damaged, or is not a model file: {error}") from error
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    model: Any = stored.build()
-    model.__class__, model.session, model.path = ExportedModel, session, path
-    return stored, model
+
+    batch_pixels = 1
+
+    def __init__(self, path: Path, device: Any = None, fast: bool | None = None) -> None:
+        if device is not None and str(device) != "cpu":
+            raise InputError(f"{path}: an ONNX file runs on the CPU, not on {device!r}")
+        if fast:
+            raise InputError(f"{path}: an ONNX file runs as it was exported, and has no fast mode")
+        require("onnx", "onnxruntime")
+        with naming_file(path):
+            if path.stat().st_size > MAX_BYTES:
+                raise InputError("it is larger than 2 GB, which no ONNX file is")
+            data = path.read_bytes()
+            self.header = read_header(path, _checked_header(data))
+            self.session = open_session(data)
+        masks = any(output.name in MASK_OUTPUTS for output in self.session.get_outputs())
+        self.outputs = [*OUTPUTS, *MASK_OUTPUTS * masks]
+        self.capabilities = Capabilities(masks=masks)
+        self.postprocessor = stored_postprocessor(self.header)
+
+    def __call__(self, images: Sequence[Prepared], request: Request) -> Iterator[Proposals]:
+        for image in images:
+            try:
+                arrays = self.session.run(self.outputs, {INPUT: image.pixels})
+                outputs = dict(zip(self.outputs, arrays, strict=True))
+                self._check_sizes(outputs)
+                proposals = to_proposals(outputs, image.sizes)
+            except Exception as error:  # ONNX Runtime's errors have no base class of their own.
+                raise InputError(
+                    f"{self.header.path} does not run as its header says: {error}"
+                ) from error
+            yield proposals
+
+    def _check_sizes(self, outputs: Mapping[str, np.ndarray]) -> None:
+        names = self.header.vocabulary
+        count, classes = outputs["probabilities"].shape
+        sizes = classes, outputs["predicate_logits"].shape[1]
+        if sizes != (len(names.entities), len(names.predicates)):
+            raise ValueError(f"it has {sizes[0]} classes and {sizes[1]} predicates")
+        if outputs["pairs"].max(initial=-1) >= count:
+            raise ValueError(f"its pairs point past its {count} entities")
+
+
+def to_proposals(outputs: Mapping[str, np.ndarray], sizes: Sizes) -> Proposals:
+    """From an exported network's outputs, by their names."""
+    probabilities, extents, features, pairs, logits, weights = (outputs[name] for name in OUTPUTS)
+    best = {"labels": probabilities.argmax(1), "scores": probabilities.max(1)}
+    entities = Columns(**best, extents=extents, features=features)
+    if MASK_OUTPUTS[0] in outputs:
+        embeddings, maps = (outputs[name] for name in MASK_OUTPUTS)
+        entities = entities.having(mask_logits=np.tensordot(embeddings, maps, 1))
+    return Proposals(entities, Relations(pairs=pairs, logits=logits, weights=weights), sizes)
+
+
+def stored_postprocessor(header: Header) -> Postprocessor:
+    """What `SceneGraphModel.postprocessor` gives, from the header alone."""
+    model, names = header.config["model"], header.vocabulary
+    with header.naming_faults("does not build"):
+        settings = dict(model["decoder"])
+        if settings.pop("type") == GraphDecoder.__name__:
+            decoder = GraphDecoder(**settings)
+        else:
+            decoder = import_module("mmsgg.modelfile.safe_config").stored_decoder(header)
+        keys = model["adapter"].keys() & {field.name for field in fields(PanopticRule)}
+        rule = PanopticRule(**{key: float(model["adapter"][key]) for key in keys}).naming(names)
+    return Postprocessor(decoder, np.array(header.predicate_counts, np.float32), rule)
 
 
 def _checked_header(data: bytes) -> dict[str, str]:
@@ -107,13 +132,15 @@ def parts(message: Any) -> Iterator[Any]:
                 yield from parts(each)
 
 
-def _session(data: bytes) -> Any:
+def open_session(data: bytes | Path) -> Any:
+    """An ONNX Runtime session on the CPU, with all cores unless OMP_NUM_THREADS says fewer."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
+    threads = os.environ.get("OMP_NUM_THREADS", "")
+    options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
     options.log_severity_level = 4  # Errors are raised, and need not be printed as well.
-    # Spinning threads would take the cores from the decoder, which runs between two pictures.
+    # Spinning threads would take the cores from the decoder, which runs between two images.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
         return onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])

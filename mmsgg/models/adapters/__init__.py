@@ -1,5 +1,5 @@
 """Adapters: what the model needs from each family of detectors."""
 
-from mmsgg.models.adapters.base import Adapter
+from mmsgg.models.adapters.base import Adapter, TrainingAdapter
 
-__all__ = ["Adapter"]
+__all__ = ["Adapter", "TrainingAdapter"]

@@ -1,19 +1,26 @@
-"""What an adapter must provide."""
+"""What an adapter must provide: `Adapter` for prediction, and `TrainingAdapter` to train too."""
 
 from abc import ABC, abstractmethod
 from typing import Any
 
+import torch
 from mmdet.structures import DetDataSample, SampleList
-from mmengine.structures import InstanceData
+from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
 from torch import Tensor, nn
 
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
+from mmsgg.inference.panoptic import PanopticRule
+from mmsgg.models.adapters.box_losses import box_scale
+from mmsgg.models.finite import total_cost
 from mmsgg.models.structures import Queries, TrainingStart
+
+SCORE_COST = 0.5  # Against 1 for the IoU.
 
 
 class Adapter(ABC):
-    """Builds a detector, exposes its queries, and trains it under a matching made outside.
+    """Builds a detector and exposes its queries. That is enough for a detector that stays frozen:
+    a relation head then learns on the queries that best overlap the true entities.
 
     The model passes `detector` (its config) and `num_classes` to the constructor. An adapter has
     no weights, so those of the detector keep mmdet's names under `detector.`.
@@ -23,6 +30,19 @@ class Adapter(ABC):
     embed_dims: int
     #: Weights that follow from the config and the data, which a run does not take from `load_from`.
     renewed: tuple[str, ...] = ()
+    #: Whether its queries have `masks`. Such a model takes no given boxes.
+    gives_masks = False
+    #: Whether it scores the classes of any `vocabulary` that a sample carries.
+    open_vocabulary = False
+    panoptic = PanopticRule()
+
+    @property
+    def num_queries(self) -> int:
+        return self.detector.num_queries
+
+    @abstractmethod
+    def queries(self, inputs: Tensor, samples: SampleList) -> Queries:
+        """Runs the detector on a padded batch [B, 3, H, W]."""
 
     def set_vocabulary(self, vocabulary: Vocabulary) -> None:  # noqa: B027
         """Tells the adapter what its classes are, once the model knows."""
@@ -30,13 +50,36 @@ class Adapter(ABC):
     def prepare(self, dataset: Any, start: TrainingStart) -> None:  # noqa: B027
         """As `RelationHead.prepare`, and called before it."""
 
-    @abstractmethod
-    def queries(self, inputs: Tensor, samples: SampleList) -> Queries:
-        """Runs the detector on a padded batch [B, 3, H, W]."""
+    def output_layers(self) -> list[nn.Linear]:
+        """The last decoder layer's class layer, and then any layers of its box network."""
+        return []
 
-    @abstractmethod
+    @torch.no_grad()
+    def given_cost(
+        self, queries: Queries, index: int, sample: DetDataSample, with_labels: bool
+    ) -> Tensor:
+        """[M, N] the cost of matching the sample's entities to the queries of image `index`."""
+        overlaps = bbox_overlaps(true_corners(sample), bbox_cxcywh_to_xyxy(queries.boxes[index]))
+        scores = queries.probabilities[index].T
+        scores = scores[sample.gt_instances.labels] if with_labels else scores.amax(0)
+        terms = {"IoU": -overlaps, "class": -SCORE_COST * scores.expand_as(overlaps)}
+        return total_cost(terms, sample)
+
     def costs(self, queries: Queries, samples: SampleList) -> list[Tensor]:
         """Each image's [L, M, N] matching cost in each of the L supervised layers."""
+        return [self.given_cost(queries, *each, True)[None] for each in enumerate(samples)]
+
+    def loss(
+        self, queries: Queries, costs: list[Tensor], matches: list[Tensor], samples: SampleList
+    ) -> dict[str, Tensor]:
+        """No entity losses. A detector that learnt from relations alone would lose its boxes."""
+        if any(weight.requires_grad for weight in self.detector.parameters()):
+            raise InputError(f"{type(self).__name__} has no loss: add 'detector' to model.frozen")
+        return {}
+
+
+class TrainingAdapter(Adapter):
+    """Trains its detector too, under a matching that is made outside."""
 
     @abstractmethod
     def loss(
@@ -44,28 +87,8 @@ class Adapter(ABC):
     ) -> dict[str, Tensor]:
         """The entity losses. `matches` holds for the last layer; the others follow `costs`."""
 
-    @abstractmethod
-    def overlaps(self, queries: Queries, index: int) -> Tensor:
-        """[N, N] the IoU between the queries of image `index`."""
 
-    @abstractmethod
-    def locate(
-        self,
-        queries: Queries,
-        index: int,
-        entities: InstanceData,
-        relations: InstanceData,
-        sample: DetDataSample,
-    ) -> None:
-        """Gives the N entities their place in the original pixels, and sets `pred_instances`
-        and `pred_relations` on the sample. It may leave out entities that no relation uses."""
-
-    def output_layers(self) -> list[nn.Linear]:
-        """The last decoder layer's class layer, and then any layers of its box network."""
-        return []
-
-    def given_cost(
-        self, queries: Queries, index: int, sample: DetDataSample, with_labels: bool
-    ) -> Tensor:
-        """[M, N] the cost of matching the sample's given entities to the queries."""
-        raise InputError(f"{type(self).__name__} cannot take given boxes; it supports only sgdet")
+def true_corners(sample: DetDataSample) -> Tensor:
+    """[M, 4] the corners of the sample's entities, as fractions of the image."""
+    corners = sample.gt_instances.bboxes
+    return corners / box_scale(sample.img_shape, corners)

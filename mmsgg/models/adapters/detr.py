@@ -9,8 +9,8 @@ from mmdet.structures import DetDataSample, SampleList
 from mmengine.config import ConfigDict
 from torch import Tensor, nn
 
+from mmsgg.models.adapters.base import TrainingAdapter
 from mmsgg.models.adapters.box_losses import BoxOutputs, box_cost, box_losses
-from mmsgg.models.adapters.boxes import BoxAdapter
 from mmsgg.models.adapters.dn_detr import Denoising
 from mmsgg.models.adapters.feature_cache import FeatureCache
 from mmsgg.models.assigners import solve
@@ -27,7 +27,7 @@ class _Raw:
 
 
 @MODELS.register_module(name=["DETRAdapter", "DABDETRAdapter"])
-class DETRAdapter(BoxAdapter):
+class DETRAdapter(TrainingAdapter):
     """For mmdet's DETR and DAB-DETR, which go through the same stages.
 
     Args:
@@ -62,6 +62,7 @@ class DETRAdapter(BoxAdapter):
             probabilities=self._probabilities(raw.matching.logits[-1]),
             boxes=raw.matching.boxes[-1],
             image=image,
+            states=head_inputs["hidden_states"][:, :, start:],
             raw=raw,
         )
 

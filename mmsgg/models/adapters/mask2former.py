@@ -1,22 +1,17 @@
 """The adapter for mmdet's Mask2Former. Things and stuff alike are entities."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-
 import torch
 import torch.nn.functional as F
 from mmdet.models.backbones.resnet import Bottleneck
 from mmdet.structures import DetDataSample, SampleList
 from mmdet.structures.bbox import bbox_xyxy_to_cxcywh
 from mmengine.config import ConfigDict
-from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmsgg.graph import Vocabulary
-from mmsgg.models.adapters.base import Adapter
-from mmsgg.models.adapters.mask_losses import MaskOutputs, mask_cost, mask_logits, mask_losses
-from mmsgg.models.adapters.panoptic_map import mask_boxes, panoptic_segments
+from mmsgg.inference.panoptic import PanopticRule, unpadded_grid
+from mmsgg.models.adapters.base import TrainingAdapter
+from mmsgg.models.adapters.mask_losses import MaskOutputs, mask_cost, mask_losses
 from mmsgg.models.assigners import solve
 from mmsgg.models.structures import ImageFeatures, Queries
 from mmsgg.registry import MODELS
@@ -24,16 +19,8 @@ from mmsgg.upstream.meshgrid import silence_meshgrid
 from mmsgg.upstream.recomputing import recompute_in_backward
 
 
-@dataclass
-class _Raw:
-    """`coarse` is each image's [N, h', w'] last masks, as booleans, without the padding."""
-
-    outputs: MaskOutputs
-    coarse: list[Tensor]
-
-
 @MODELS.register_module()
-class Mask2FormerAdapter(Adapter):
+class Mask2FormerAdapter(TrainingAdapter):
     """Runs Mask2Former's layers without ever holding a full mask for every query and layer.
 
     With `train_cfg.num_points=None`, costs and losses use every cell of the mask grid in place
@@ -41,11 +28,12 @@ class Mask2FormerAdapter(Adapter):
 
     Args:
         no_object_weight: of unmatched queries in the class loss.
-        segment_score: entities above this score compete for the pixels of the panoptic map.
-        min_visible: the share of its own area that an entity must win to stay in that map.
+        segment_score, min_visible: see `PanopticRule`.
         recompute: keep no activations inside the pixel decoder's encoder layers or a ResNet's
             blocks, and compute them again in the backward pass.
     """
+
+    gives_masks = True
 
     def __init__(
         self,
@@ -57,7 +45,7 @@ class Mask2FormerAdapter(Adapter):
         recompute: bool = False,
     ) -> None:
         # mmdet expects stuff last and rebuilds it from a semantic map, which would renumber the
-        # ends of relations. To the detector, every class is so a thing.
+        # ends of relations. So the detector takes every class for a thing.
         sizes = {"num_things_classes": num_classes, "num_stuff_classes": 0}
         detector.panoptic_head.update(sizes)
         detector.panoptic_head.loss_cls.class_weight = [1.0] * num_classes + [no_object_weight]
@@ -72,11 +60,10 @@ class Mask2FormerAdapter(Adapter):
             for layer in (*self.head.pixel_decoder.encoder.layers, *blocks * frozen):
                 recompute_in_backward(layer)
         self.embed_dims = self.head.decoder_embed_dims
-        self.segment_score, self.min_visible = segment_score, min_visible
-        self.stuff: set[int] = set()
+        self.panoptic = PanopticRule(segment_score, min_visible)
 
     def set_vocabulary(self, vocabulary: Vocabulary) -> None:
-        self.stuff = {vocabulary.entities.index(name) for name in vocabulary.stuff}
+        self.panoptic = self.panoptic.naming(vocabulary)
 
     def queries(self, inputs: Tensor, samples: SampleList) -> Queries:
         maps = self.detector.extract_feat(inputs.contiguous(memory_format=torch.channels_last))
@@ -89,18 +76,21 @@ class Mask2FormerAdapter(Adapter):
             states, shape = states.float(), (inputs.shape[2], inputs.shape[3])
             logits = self.head.cls_embed(states)
             outputs = MaskOutputs(logits, embeddings.float(), features.float(), shape)
-            coarse = [_coarse_masks(outputs, *each) for each in enumerate(samples)]
-        boxes = [mask_boxes(m) / logits.new_tensor([m.shape[2], m.shape[1]] * 2) for m in coarse]
+            factors = outputs.embeddings[-1].detach(), outputs.features.detach()
+            masks = (factors[0] @ factors[1].flatten(2)).unflatten(-1, features.shape[2:])
+        boxes = [_box_around(m, each, shape) for m, each in zip(masks, samples, strict=True)]
         return Queries(
             features=states[-1],
             probabilities=logits[-1].softmax(-1)[..., :-1],
             boxes=bbox_xyxy_to_cxcywh(torch.stack(boxes)),
             image=levels[0],
-            raw=_Raw(outputs, coarse),
+            masks=masks,
+            mask_factors=factors,
+            raw=outputs,
         )
 
     def costs(self, queries: Queries, samples: SampleList) -> list[Tensor]:
-        return [mask_cost(self.head, queries.raw.outputs, *each) for each in enumerate(samples)]
+        return [mask_cost(self.head, queries.raw, *each) for each in enumerate(samples)]
 
     def loss(
         self, queries: Queries, costs: list[Tensor], matches: list[Tensor], samples: SampleList
@@ -109,45 +99,7 @@ class Mask2FormerAdapter(Adapter):
             torch.stack([*map(solve, cost[:-1]), last])
             for cost, last in zip(costs, matches, strict=True)
         ]
-        return mask_losses(self.head, queries.raw.outputs, every, samples)
-
-    def overlaps(self, queries: Queries, index: int) -> Tensor:
-        masks = queries.raw.coarse[index].flatten(1).float()
-        shared = masks @ masks.T
-        areas = shared.diagonal()
-        return shared / (areas[:, None] + areas - shared).clamp(min=1)
-
-    def locate(
-        self,
-        queries: Queries,
-        index: int,
-        entities: InstanceData,
-        relations: InstanceData,
-        sample: DetDataSample,
-    ) -> None:
-        """Keeps the entities that are confident or related, unless their mask is empty."""
-        outputs = queries.raw.outputs
-        shape = tuple(sample.get("ori_shape", sample.img_shape)[:2])
-        filled = queries.boxes[index, :, 2] > 0
-        relations = relations[filled[relations.pairs].all(1)]
-        confident = (entities.scores > self.segment_score) & filled
-        survives = confident.index_fill(0, relations.pairs.flatten(), True)
-        relations.pairs = (survives.cumsum(0) - 1)[relations.pairs]
-        entities, confident = entities[survives], confident[survives]
-
-        small = mask_logits(outputs.embeddings[-1, index, survives], outputs.features[index])
-        entities.masks = small.new_empty(len(small), *shape, dtype=torch.bool)
-        for mask, logits in zip(entities.masks, _upsampled(small, outputs, sample), strict=True):
-            torch.gt(logits, 0, out=mask)
-        entities.bboxes = mask_boxes(entities.masks)
-        sample.pred_instances, sample.pred_relations = entities, relations
-        sample.pred_segments = panoptic_segments(
-            InstanceData(labels=entities.labels[confident], scores=entities.scores[confident]),
-            _upsampled(small[confident], outputs, sample),
-            shape,
-            self.stuff,
-            self.min_visible,
-        )
+        return mask_losses(self.head, queries.raw, every, samples)
 
     def _level(self, level: int, memory: Tensor) -> ImageFeatures:
         """One of the pixel decoder's maps [B, D, h, w], as the query decoder reads it."""
@@ -192,18 +144,12 @@ def _for_each_head(hidden: Tensor, heads: int) -> Tensor:
     return hidden[0] if len(hidden) == 1 else hidden.repeat_interleave(heads, dim=0)
 
 
-@torch.no_grad()
-def _coarse_masks(outputs: MaskOutputs, index: int, sample: DetDataSample) -> Tensor:
-    features = outputs.features[index]
-    sides = zip(features.shape[1:], sample.img_shape, outputs.padded_shape, strict=False)
-    height, width = (math.ceil(cells * side / padded) for cells, side, padded in sides)
-    return mask_logits(outputs.embeddings[-1, index], features)[:, :height, :width] > 0
-
-
-def _upsampled(small: Tensor, outputs: MaskOutputs, sample: DetDataSample) -> Iterator[Tensor]:
-    """Each of the logits `small` [E, h, w] in the original pixels, by mmdet's two steps."""
-    height, width = sample.img_shape[:2]
-    original = tuple(sample.get("ori_shape", sample.img_shape)[:2])
-    for logits in small:
-        padded = F.interpolate(logits[None, None], outputs.padded_shape, mode="bilinear")
-        yield F.interpolate(padded[..., :height, :width], original, mode="bilinear")[0, 0]
+def _box_around(logits: Tensor, sample: DetDataSample, padded: tuple[int, int]) -> Tensor:
+    """[N, 4] the corners of masks [N, h, w], as fractions of the image; zeros for an empty one."""
+    height, width = unpadded_grid(logits.shape[1:], sample.img_shape[:2], padded)
+    ends = []
+    for axis, side in (1, width), (2, height):
+        filled = (logits[:, :height, :width].amax(axis) > 0).float()
+        last = (side - filled.flip(1).argmax(1)) * filled.amax(1)
+        ends += [filled.argmax(1) / side, last / side]
+    return torch.stack([ends[0], ends[2], ends[1], ends[3]], dim=1)

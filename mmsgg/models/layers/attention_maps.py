@@ -1,11 +1,11 @@
 """A decoder's attention weights as maps over the image."""
 
-import math
-
 import torch
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
 from torch import Tensor
+
+from mmsgg.inference.panoptic import unpadded_grid
 
 BOX_GRID = 64
 
@@ -13,8 +13,8 @@ BOX_GRID = 64
 def on_image(weights: Tensor, boxes: Tensor, sample: DetDataSample) -> Tensor:
     """Crops weights [Q, h, w] to the image, or paints weights [Q, N] on the `boxes` [N, 4]."""
     if weights.dim() == 3:
-        sides = zip(weights.shape[1:], sample.img_shape, sample.batch_input_shape, strict=False)
-        height, width = (math.ceil(cells * side / padded) for cells, side, padded in sides)
+        shapes = weights.shape[1:], sample.img_shape[:2], sample.batch_input_shape
+        height, width = unpadded_grid(*shapes)
         return weights[:, :height, :width]
     corners = bbox_cxcywh_to_xyxy(boxes)[..., None] * BOX_GRID
     cells = torch.arange(BOX_GRID, device=boxes.device)

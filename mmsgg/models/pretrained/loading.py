@@ -52,6 +52,14 @@ def report_rows(names: Sequence[str], kept: Collection[int], what: str, source: 
         print_log(f"{len(chosen)} {what} {verb}: {', '.join(chosen)}", logger="current")
 
 
+def carry(fresh: Tensor, source: Tensor, moves: Mapping[int, Mapping[int, int]]) -> Tensor:
+    """`fresh` with entries of `source`. `moves` has, for some axes, each row's row in `source`."""
+    axes = [moves.get(axis, {i: i for i in range(size)}) for axis, size in enumerate(fresh.shape)]
+    to = torch.meshgrid([torch.tensor([*rows]).long() for rows in axes], indexing="ij")
+    origin = torch.meshgrid([torch.tensor([*rows.values()]).long() for rows in axes], indexing="ij")
+    return fresh.cpu().index_put(to, source.cpu()[origin])
+
+
 def carry_rows(fresh: Tensor, source: Tensor, rows: Mapping[int, int]) -> Tensor:
     """`fresh` with each row in `rows` taken from its row of `source`."""
     to, origin = (torch.tensor(list(each), dtype=torch.long) for each in (rows, rows.values()))

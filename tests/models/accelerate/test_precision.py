@@ -6,7 +6,7 @@ import torch
 
 from mmsgg import SceneGraphInferencer
 from mmsgg.cli import main
-from mmsgg.inference import inferencer
+from mmsgg.inference.backends import pytorch
 from mmsgg.modelfile.loading import save_model
 from mmsgg.models import SceneGraphModel
 from mmsgg.models.accelerate import precision as fast
@@ -25,13 +25,13 @@ def model(tmp_path_factory):
 @pytest.fixture
 def passes(monkeypatch):
     """The size of each batch that a network runs, and whether it runs in bf16."""
-    seen, run = [], SceneGraphModel.find
+    seen, run = [], SceneGraphModel.detect
 
     def record(self, inputs, samples):
         seen.append((len(inputs), torch.is_autocast_enabled(inputs.device.type)))
         return run(self, inputs, samples)
 
-    monkeypatch.setattr(SceneGraphModel, "find", record)
+    monkeypatch.setattr(SceneGraphModel, "detect", record)
     return seen
 
 
@@ -47,7 +47,7 @@ def passes(monkeypatch):
 def test_by_default_only_large_pictures_run_in_bf16_and_alone(
     model, passes, monkeypatch, large, option, expected
 ):
-    monkeypatch.setattr(inferencer, "FAST_PIXELS", 1 if large else 10**9)
+    monkeypatch.setattr(pytorch, "FAST_PIXELS", 1 if large else 10**9)
     infer = SceneGraphInferencer(model, "cpu", batch_size=2, fast=option)
     together = infer([picture(), picture(seed=1)])
     assert passes == expected
@@ -69,7 +69,7 @@ def test_each_model_gives_nearly_its_fp32_scores(name, tmp_path):
     infer = SceneGraphInferencer(model_file(tmp_path / "m.safetensors", name), "cpu")
     options = {"top_k": 5, "features": True, "attention": name.startswith("sgtr")}
     (exact,) = infer(picture(), **options)
-    infer.fast = True
+    infer.backend.fast = True
     (quick,) = infer(picture(), **options)
     scores = [[relation.score for relation in graph.relations] for graph in (quick, exact)]
     assert scores[0] != scores[1]
@@ -80,15 +80,15 @@ def test_each_model_gives_nearly_its_fp32_scores(name, tmp_path):
 def test_weights_loaded_after_a_first_picture_take_effect(model):
     used, fresh = (SceneGraphInferencer(model, "cpu", fast=True) for _ in range(2))
     (before,) = used(picture())
-    for parameter in fresh.model.parameters():
+    for parameter in fresh.backend.model.parameters():
         parameter.data *= 1.1
-    used.model.load_state_dict(fresh.model.state_dict())
+    used.backend.model.load_state_dict(fresh.backend.model.state_dict())
     assert used(picture())[0].relations == fresh(picture())[0].relations != before.relations
 
 
 @pytest.mark.parametrize(("options", "bf16"), [([], True), (["--no-fast"], False)])
 def test_predict_can_turn_it_off(model, passes, monkeypatch, tmp_path, options, bf16):
-    monkeypatch.setattr(inferencer, "FAST_PIXELS", 1)
+    monkeypatch.setattr(pytorch, "FAST_PIXELS", 1)
     arguments = [saved(tmp_path / "a.png"), "--model", model, "--out", tmp_path, "--device", "cpu"]
     assert main(["predict", *map(str, arguments), *options]) == 0
     assert passes == [(1, bf16)] and lines(tmp_path)[0]["relations"]

@@ -5,12 +5,11 @@ import mmdet
 import numpy as np
 import pytest
 import torch
-from mmengine.structures import InstanceData
 
 from mmsgg.config.loading import load_config
 from mmsgg.engine.graphs import to_graph
 from mmsgg.errors import InputError
-from mmsgg.models.adapters.panoptic_map import mask_boxes, panoptic_segments
+from mmsgg.inference.panoptic import mask_overlaps
 from mmsgg.models.assigners import solve
 from mmsgg.registry import MODELS
 from tests.helpers.panoptic import (
@@ -107,10 +106,11 @@ def test_triplet_nms_goes_by_masks():
     for table in head.query_feat, head.query_embed:  # Queries 2 to 15 repeat 0 and 1.
         table.weight.data[2:] = table.weight.data[:2].repeat(7, 1)
     data = model.data_preprocessor(batch(sample("a", 0)))
-    queries, _ = model(**data, mode="tensor")
-    first, second = queries.raw.coarse[0][:2]
-    overlaps = model.adapter.overlaps(queries, 0)
-    assert overlaps[0, 2] == 1 and overlaps[0, 1] == (first & second).sum() / (first | second).sum()
+    (proposals,) = model.propose(*data.values())
+    first, second = proposals.entities.mask_logits[:2] > 0
+    overlaps = mask_overlaps(proposals.entities.mask_logits, proposals.sizes)
+    iou = (first & second).sum() / (first | second).sum()
+    assert overlaps[0, 2] == 1 and overlaps[0, 1] == pytest.approx(iou)
     (result,) = model(**data, mode="predict")
     kinds = (result.pred_instances.queries[result.pred_relations.pairs] % 2).tolist()
     triplets = [(*k, int(p)) for k, p in zip(kinds, result.pred_relations.labels, strict=True)]
@@ -125,25 +125,6 @@ def test_empty_masks_give_an_empty_graph():
     (result,) = model.test_step(batch(sample("a", 0)))
     graph = to_graph(result, VOCABULARY)
     assert (graph.entities, graph.relations, graph.segments) == ([], [], [])
-
-
-def test_stuff_merges_things_do_not_and_hidden_entities_go():
-    logits = torch.full((5, 1, 8), -9.0)
-    for row, cells in enumerate([[0, 1], [2], [3, 4], [5], [0, 1, 7]]):
-        logits[row, 0, cells] = 9
-    entities = InstanceData(
-        labels=torch.tensor([0, 0, 1, 1, 0]), scores=torch.tensor([0.99, 0.98, 0.9, 0.95, 0.85])
-    )
-    segments = panoptic_segments(entities, logits, (1, 8), stuff={1}, min_visible=0.8)
-    assert segments.labels.tolist() == [0, 0, 1]
-    assert segments.scores.tolist() == pytest.approx([0.99, 0.98, 0.95])
-    assert segments.bboxes.tolist() == [[0, 0, 2, 1], [2, 0, 3, 1], [3, 0, 6, 1]]
-
-
-def test_boxes_enclose_their_masks():
-    masks = torch.zeros(2, 5, 7, dtype=torch.bool)
-    masks[0, 1, 6] = masks[0, 3, 2] = True
-    assert mask_boxes(masks).tolist() == [[2, 1, 7, 4], [0, 0, 0, 0]]
 
 
 @pytest.mark.parametrize("options", [{}, POINTS], ids=["cells", "points"])

@@ -57,7 +57,7 @@ def test_top_labels_keeps_a_second_label_and_drops_a_duplicate_box():
 def test_two_labels_of_one_query_are_never_related():
     model = build(owl_config().model).eval()
     data = model.data_preprocessor(batch(sample("a", 0, shape=(96, 96))))
-    queries, (candidates,) = model.find(*data.values())
+    queries, (candidates,), _ = model.relate(model.detect(*data.values()), data["data_samples"])
     pairs = candidates.pairs[candidates.pairs[:, 0] != candidates.pairs[:, 1]]
     sources = queries.sources[0]
     assert len(sources.unique()) < 12

@@ -40,10 +40,11 @@ def behaviour(dataset):
         loss.backward()
         learning = {name: x.grad for name, x in model.named_parameters() if x.requires_grad}
         data = model.data_preprocessor(data, False)
-        ((queries, _, candidates, _),) = model.eval().propose(*data.values())
-        confidence = queries.probabilities[0].amax(1)
-        candidates.pairs[:, 1] = candidates.pairs[:, 0] - 1  # Untrained nodes link to one entity.
-        scores = model.decoder.score(candidates, confidence, model.predicate_counts)
+        (found,) = model.eval().propose(*data.values())
+        pairs = found.candidates.pairs[:, :1] - [0, 1]  # Untrained nodes link to one entity.
+        parts = found.candidates.logits, found.candidates.weights, found.entities.scores
+        logits, weights = model.decoder.factors(pairs, *parts, model.predicate_counts.numpy())
+        scores = torch.tensor(logits).sigmoid() * torch.tensor(weights)[:, None]
         sampler = DATA_SAMPLERS.build(
             {**cfg.train_dataloader.sampler, "dataset": dataset, "seed": 0}
         )

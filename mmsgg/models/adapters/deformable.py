@@ -1,5 +1,6 @@
-"""The adapter for DINO, whose encoder has several scales and proposes the first boxes."""
+"""Adapters for Deformable DETR and DINO, whose encoders have several scales."""
 
+from copy import copy
 from dataclasses import dataclass
 
 import torch
@@ -17,13 +18,13 @@ from mmsgg.registry import MODELS
 
 
 @dataclass
-class _DINORaw(_Raw):
+class _TwoStageRaw(_Raw):
     proposals: BoxOutputs | None
 
 
 @MODELS.register_module()
-class DINOAdapter(DETRAdapter):
-    """For mmdet's DINO.
+class DeformableDETRAdapter(DETRAdapter):
+    """For mmdet's Deformable DETR, with or without box refinement and two stages.
 
     Args:
         level: the scale that a relation head sees as the image. Of the usual four, 2 has the
@@ -43,24 +44,26 @@ class DINOAdapter(DETRAdapter):
         maps = detector.extract_feat(inputs.contiguous(memory_format=torch.channels_last))
         encoder_inputs, context = detector.pre_transformer(maps, samples)
         encoded = detector.forward_encoder(**encoder_inputs)
-        decoder_inputs, first = detector.pre_decoder(**encoded, batch_data_samples=samples)
+        decoder_inputs, first = self._pre_decoder(encoded, samples)
         decoded = detector.forward_decoder(**context, **decoder_inputs)
         states = decoded["hidden_states"].float()
         with torch.autocast(inputs.device.type, enabled=False):
             references = [each.float() for each in decoded["references"]]
             outputs = BoxOutputs(*detector.bbox_head(states, references))
         proposals, denoising = None, None
-        if detector.training:
+        if detector.training and detector.as_two_stage:
             proposed = first["enc_outputs_class"], first["enc_outputs_coord"]
             proposals = BoxOutputs(*(each.float()[None] for each in proposed))
+        if first.get("dn_meta"):
             denoising = _denoising(first["dn_meta"], samples, states.device)
         start = denoising.size if denoising else 0
-        raw = _DINORaw(outputs[:, :, start:], outputs[:, :, :start], denoising, proposals)
+        raw = _TwoStageRaw(outputs[:, :, start:], outputs[:, :, :start], denoising, proposals)
         return Queries(
             features=states[-1, :, start:],
             probabilities=self._probabilities(raw.matching.logits[-1]),
             boxes=raw.matching.boxes[-1],
             image=self._level(maps, encoded, encoder_inputs["feat_pos"]),
+            states=states[:, :, start:],
             raw=raw,
         )
 
@@ -69,7 +72,7 @@ class DINOAdapter(DETRAdapter):
     ) -> dict[str, Tensor]:
         losses = super().loss(queries, costs, matches, samples)
         if proposals := queries.raw.proposals:
-            head = self.detector.bbox_head
+            head, samples = self.detector.bbox_head, self._proposal_targets(samples)
             own = [
                 solve(box_cost(head.assigner.match_costs, proposals, *each)[0])[None, None]
                 for each in enumerate(samples)
@@ -82,6 +85,17 @@ class DINOAdapter(DETRAdapter):
         head, last = self.detector.bbox_head, self.detector.decoder.num_layers - 1
         return [head.cls_branches[last], *head.reg_branches[last][::2]]
 
+    def _pre_decoder(self, encoded: dict, samples: SampleList) -> tuple[dict, dict]:
+        return self.detector.pre_decoder(**encoded)
+
+    def _proposal_targets(self, samples: SampleList) -> SampleList:
+        """The first stage tells only objects from background, in the column of class 0."""
+        nameless = [copy(sample) for sample in samples]
+        for sample in nameless:
+            true = sample.gt_instances
+            sample.gt_instances = true.new(labels=torch.zeros_like(true.labels))
+        return nameless
+
     def _level(self, maps: list[Tensor], encoded: dict, position: Tensor) -> ImageFeatures:
         sizes = [each.shape[-2] * each.shape[-1] for each in maps]
         span = slice(sum(sizes[: self.level]), sum(sizes[: self.level + 1]))
@@ -90,6 +104,17 @@ class DINOAdapter(DETRAdapter):
         return ImageFeatures(
             encoded["memory"][:, span], position[:, span], padding, (height, width)
         )
+
+
+@MODELS.register_module()
+class DINOAdapter(DeformableDETRAdapter):
+    """For mmdet's DINO, which adds denoising queries, and whose first stage knows the classes."""
+
+    def _pre_decoder(self, encoded: dict, samples: SampleList) -> tuple[dict, dict]:
+        return self.detector.pre_decoder(**encoded, batch_data_samples=samples)
+
+    def _proposal_targets(self, samples: SampleList) -> SampleList:
+        return samples
 
 
 def _denoising(meta: dict, samples: SampleList, device: torch.device) -> Denoising:
