@@ -12,14 +12,18 @@ from mmsgg.datasets.samplers import (
 )
 from mmsgg.datasets.synthetic.dataset import ScenesDataset
 from mmsgg.datasets.transforms import SceneGraphCrop, SceneGraphFilter, SceneGraphFlip
+from mmsgg.datasets.wrappers import ClassBalancedDataset, ConcatDataset, RepeatDataset
 
 __all__ = [
     "AlternatingSampler",
     "BiLevelSampler",
+    "ClassBalancedDataset",
     "ClassBalancedSampler",
+    "ConcatDataset",
     "LoadPicture",
     "LoadSceneGraph",
     "PackSceneGraph",
+    "RepeatDataset",
     "SceneGraphCrop",
     "SceneGraphDataset",
     "SceneGraphFilter",

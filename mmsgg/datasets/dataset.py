@@ -2,22 +2,23 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
-from torch.utils.data import Dataset
 
 from mmsgg import formats
-from mmsgg.datasets.extra_labels import read_extra_labels
+from mmsgg.datasets.checks import check_images, fingerprints
+from mmsgg.datasets.leaks import HeldOut
 from mmsgg.datasets.loading import LoadPicture
 from mmsgg.datasets.pipeline import build_pipeline, check_reversible, steps
-from mmsgg.datasets.seeding import Draw, seeded
+from mmsgg.datasets.samplers import Draw, seeded
 from mmsgg.errors import InputError
 from mmsgg.evaluation import seen_triplets
-from mmsgg.formats.checks import missing_masks, missing_pictures, refuse
-from mmsgg.graph import Annotations, SceneGraph, Vocabulary
+from mmsgg.graph import SceneGraph, Vocabulary
 from mmsgg.registry import DATASETS
 
 
@@ -44,13 +45,30 @@ def _one_per_pair(graph: SceneGraph) -> list[int]:
     return [group[np.random.randint(len(group))] for group in pairs.values()]
 
 
+def _positions(indices: int | Sequence[int], count: int) -> np.ndarray:
+    """MMEngine's `indices`: the first n images, the last -n, or those that a list names."""
+    rows, wanted = np.arange(count), np.asarray(indices)
+    if wanted.dtype.kind != "i" or wanted.ndim > 1:
+        raise InputError(f"indices must be a whole number or a list of them, not {indices!r}")
+    if not wanted.ndim:
+        return rows[:wanted] if wanted >= 0 else rows[wanted:]
+    if len(outside := wanted[(wanted < -count) | (wanted >= count)]):
+        raise InputError(f"indices: there is no image {outside[0]} among {count:,}")
+    return rows[wanted]
+
+
 @DATASETS.register_module()
-class SceneGraphDataset(Dataset):
-    """One split of a data set folder. docs/formats.md explains the options.
+class SceneGraphDataset(BaseDataset):
+    """One split of a data set folder. docs/data-loading.md explains the options.
+
+    It answers all that MMEngine's wrappers and samplers ask of a `BaseDataset`, but keeps its
+    labels in `annotations`, and so has no use for that class's own loading.
 
     `test_mode` adds the untouched record to each sample, as `gt_graph`, and rules out any random
     choice of labels.
     """
+
+    _fully_initialized = True
 
     def __init__(
         self,
@@ -64,6 +82,8 @@ class SceneGraphDataset(Dataset):
         filters: Mapping[str, Any] | None = None,
         max_images: int | None = None,
         extra_labels: str | Sequence[str] | None = None,
+        indices: int | Sequence[int] | None = None,
+        held_out: Sequence[Mapping[str, Any]] = (),
     ) -> None:
         if Path(data_root).is_file():
             raise InputError(f"{data_root}: give the data set's folder, not one of its files")
@@ -81,22 +101,30 @@ class SceneGraphDataset(Dataset):
         self.annotations = formats.read(
             data_root, split, filters=rules, vocabulary=_as_vocabulary(vocabulary), holdout=holdout
         )
-        if max_images is not None:
-            self.annotations = self.annotations.subset(np.arange(len(self)) < max_images)
         self.vocabulary = self.annotations.vocabulary
-        self.extra_labels: list[Annotations] = []
-        if extra_labels:
-            folders = [extra_labels] if isinstance(extra_labels, str) else extra_labels
-            self.extra_labels = read_extra_labels(folders, self.vocabulary, data_root, holdout)
         if dropped := rules.summary():
             print_log(f"{self.annotations.path}: {dropped}", "current")
+        for limit in indices, max_images:
+            if limit is not None:
+                self.annotations = self.annotations.subset(_positions(limit, len(self)))
         if not len(self):
             raise InputError(f"{self.annotations.path}: the {split} split has no images to use")
-        # Now, and not hours into an epoch.
-        if any(isinstance(step, LoadPicture) for step in flat):
-            refuse(list(missing_pictures(self.annotations)))
-        if with_mask:
-            refuse(list(missing_masks(self.annotations)))
+
+        loads = any(isinstance(step, LoadPicture) for step in flat)
+        unseen = HeldOut(data_root if split == "train" else None, holdout, held_out)
+        if not (test_mode or self.annotations.published):
+            self.annotations = unseen.removed_from(self.annotations, refuse_all=loads)
+        folders = [extra_labels] if isinstance(extra_labels, str) else extra_labels or ()
+        self.extra_labels = [unseen.read_extra(folder, self.vocabulary) for folder in folders]
+        self._sizes = self._checked_sizes(with_mask) if loads else None
+
+    def _checked_sizes(self, with_mask: bool) -> np.ndarray:
+        """int [N, 2]: each image's width and height. Faults are refused now, not hours later."""
+        if not self.vocabulary.predicates:
+            raise InputError(f"{self.annotations.path}: these labels have boxes but no relations")
+        prints = fingerprints(self.annotations)
+        check_images(self.annotations, prints, self._masks, with_mask)
+        return np.array([(each.width, each.height) if each else (0, 0) for each in prints])
 
     @property
     def metainfo(self) -> dict[str, tuple[str, ...]]:
@@ -114,13 +142,40 @@ class SceneGraphDataset(Dataset):
             seen.update(dict.fromkeys(seen_triplets(extra), 0))
         return seen
 
+    def rows(self) -> np.ndarray:
+        """int [N]: the position in `annotations` of each sample. Wrappers repeat some."""
+        return np.arange(len(self))
+
+    def get_data_info(self, index: int | Draw) -> dict:
+        """An image's id and real size, which samplers read to group by aspect ratio."""
+        if self._sizes is None:
+            graph = self.annotations.graph(int(index), masks=False)
+            width, height = graph.width, graph.height
+        else:
+            width, height = self._sizes[int(index)].tolist()
+        return {"img_id": self.annotations.key(int(index)), "width": width, "height": height}
+
+    def get_cat_ids(self, index: int | Draw) -> list[int]:
+        """The classes of an image's entities."""
+        return self.annotations.subset(np.array([int(index)])).entity_table()[:, 1].tolist()
+
+    def get_subset_(self, indices: int | Sequence[int]) -> None:
+        rows = _positions(indices, len(self))
+        self.annotations = self.annotations.subset(rows)
+        self._sizes = None if self._sizes is None else self._sizes[rows]
+
+    def get_subset(self, indices: int | Sequence[int]) -> Self:
+        part = copy(self)
+        part.get_subset_(indices)
+        return part
+
     def __len__(self) -> int:
         return len(self.annotations)
 
     def __getitem__(self, index: int | Draw) -> dict:
         if not isinstance(index, Draw):
             if not self.test_mode:
-                # Another sampler's index: augmentation follows the global generators.
+                # A bare index: augmentation follows the global generators.
                 return self._load(index, ())
             index = Draw(index, (range(len(self))[index],))
         with seeded(index.seed):
@@ -129,6 +184,7 @@ class SceneGraphDataset(Dataset):
     def _load(self, index: int, ignore_rates: Sequence[float]) -> dict:
         graph = self.annotations.graph(index, masks=self._masks)
         results = {"graph": graph, "vocabulary": self.vocabulary, "img_id": graph.key}
+        results["published"] = self.annotations.published
         if graph.file_name:
             results["img_path"] = str(self.annotations.picture_path(index))
         if self.test_mode:

@@ -40,9 +40,46 @@ class LoadPicture(BaseTransform):
         if results.get("img") is None:
             results["img"] = read_picture(results["img_path"])
         results["img_shape"] = results["ori_shape"] = height, width = results["img"].shape[:2]
-        if "graph" in results and (cause := size_fault(results["graph"], width, height)):
+        graph, published = results.get("graph"), results.get("published", False)
+        if graph and (cause := reconcile_size(graph, width, height, published)):
             raise InputError(f"{results['img_path']}: image {results['img_id']!r}: {cause}")
         return results
+
+
+def reconcile_size(graph: SceneGraph, width: int, height: int, published: bool) -> str | None:
+    """Says how a record's size disagrees with its image's. A benchmark's users cannot mend its
+    files, so a `published` record is corrected in place, unless masks tie it to its size."""
+    cause = size_fault(graph, width, height)
+    if not (cause and published) or any(entity.mask is not None for entity in graph.entities):
+        return cause
+    boxes = np.reshape([entity.bbox for entity in graph.entities], (-1, 4))
+    stated = np.array([graph.width or width, graph.height or height] * 2)
+    scale = np.array([width, height] * 2) / stated
+    # The image was resized after it was labelled. Otherwise only the stated size is wrong.
+    if np.isclose(scale[0], scale[1], rtol=0.02) and (boxes <= 1.02 * stated).all():
+        for entity, box in zip(graph.entities, (boxes * scale).tolist(), strict=True):
+            entity.bbox = tuple(box)
+    graph.width, graph.height = width, height
+    return None
+
+
+def mask_fault(graph: SceneGraph, width: int, height: int, needed: bool) -> str | None:
+    """Why a record's masks do not serve an image of this size. `needed` asks for all of them."""
+    if needed and len(graph.entities) * height * width > MAX_MASK_BYTES:
+        return (
+            f"its {len(graph.entities):,} masks of {width}x{height} have more than the limit of "
+            f"{MAX_MASK_BYTES:,} pixels in all"
+        )
+    for i, entity in enumerate(graph.entities):
+        if entity.mask is None:
+            if needed:
+                return f"entity {i}: {NO_MASK}"
+        # The reader has checked the mask against any size that the record states.
+        elif not (graph.height and graph.width) and (
+            why := masks.fault(entity.mask, height, width)
+        ):
+            return f"entity {i}: {why}"
+    return None
 
 
 @lru_cache(maxsize=16)
@@ -83,19 +120,11 @@ class LoadSceneGraph(BaseTransform):
 
 
 def _bitmaps(graph: SceneGraph, path: str, height: int, width: int) -> BitmapMasks:
-    if len(graph.entities) * height * width > MAX_MASK_BYTES:
-        raise InputError(
-            f"{path}: image {graph.key!r}: its {len(graph.entities):,} masks of {width}x{height} "
-            f"have more than the limit of {MAX_MASK_BYTES:,} pixels in all"
-        )
+    if cause := mask_fault(graph, width, height, needed=True):
+        raise InputError(f"{path}: image {graph.key!r}: {cause}")
     pixels = np.empty((len(graph.entities), height, width), np.uint8)
     for i, entity in enumerate(graph.entities):
-        place = f"{path}: image {graph.key!r}: entity {i}"
-        if entity.mask is None:
-            raise InputError(f"{place}: {NO_MASK}")
-        # The dataset has checked the mask against any size that the record states.
-        if not (graph.height and graph.width) and (why := masks.fault(entity.mask, height, width)):
-            raise InputError(f"{place}: {why}")
+        assert entity.mask is not None
         pixels[i] = masks.decode(entity.mask, height, width)
     return BitmapMasks(pixels, height, width)
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from mmsgg import masks
 from mmsgg.config.loading import load_config
+from mmsgg.config.wrappers import unwrapped
 from mmsgg.datasets import build_pipeline
-from mmsgg.datasets.seeding import seeded
+from mmsgg.datasets.samplers import seeded
 from mmsgg.errors import InputError
 from mmsgg.formats import Filters
 from mmsgg.graph import Annotations, Entity, Relation, SceneGraph, Vocabulary
@@ -22,7 +23,8 @@ class Preview:
         loader = next(filter(None, (cfg.get(f"{stage}_dataloader") for stage in stages)), None)
         if not loader:
             raise InputError(f"{config}: it has no {stages[0]}_dataloader")
-        self.config, self.split, self.dataset = config, split, loader.dataset.to_dict()
+        self.config, self.split = config, split
+        self.dataset = unwrapped(loader.dataset)[0].to_dict()
         self.filters = Filters.of(self.dataset.get("filters"))
 
     def samples(
@@ -34,7 +36,7 @@ class Preview:
             graph, path = annotations[i], str(annotations.picture_path(i))
             with seeded((abs(seed), i)):
                 start = {"graph": graph, "vocabulary": vocabulary, "img_id": graph.key}
-                packed = pipeline(start | {"img_path": path})
+                packed = pipeline(start | {"img_path": path, "published": annotations.published})
             if "gt_relations" not in packed["data_samples"]:
                 raise InputError(f"{self.config}: the {self.split} pipeline has no LoadSceneGraph")
             yield unpack(packed, vocabulary)

@@ -9,6 +9,7 @@ import numpy as np
 from mmdet.datasets.transforms import FilterAnnotations, RandomCrop, RandomFlip
 
 from mmsgg.errors import InputError, suggestion
+from mmsgg.graph.arrays import Relations
 from mmsgg.registry import TRANSFORMS
 
 _SIDES = {"left": "right", "links": "rechts", "gauche": "droite", "izquierda": "derecha"}
@@ -37,7 +38,7 @@ def _mirrored_ids(names: tuple[str, ...], swap: tuple[tuple[str, ...], ...]) -> 
 
 @TRANSFORMS.register_module()
 class SceneGraphFlip(RandomFlip):
-    """Mirrors the picture, and swaps "left" and "right" in predicates and entity classes.
+    """Mirrors the image, and swaps "left" and "right" in predicates and entity classes.
 
     `swap` lists further pairs of names that a mirror exchanges. An image is left as it is if
     one of its labels has a side and the vocabulary lacks the other side.
@@ -74,15 +75,13 @@ def _reindexed(transform: Callable[[dict], dict], results: dict) -> dict:
     """
     if "gt_relations" not in results:
         return transform(dict(results))
-    labels, relations = results["gt_bboxes_labels"], results["gt_relations"].copy()
+    labels, rows = results["gt_bboxes_labels"], results["gt_relations"]
     posing = {"gt_bboxes_labels": np.arange(len(labels)), "gt_bboxes": results["gt_bboxes"].clone()}
     results = transform(results | posing)
     kept = results["gt_bboxes_labels"]
-    moved = np.full(len(labels), -1)
-    moved[kept] = np.arange(len(kept))
-    relations[:, :2] = moved[relations[:, :2]]
-    survives = (relations[:, :2] >= 0).all(1)
-    return results | {"gt_bboxes_labels": labels[kept], "gt_relations": relations[survives]}
+    left = Relations(pairs=rows[:, :2], rest=rows[:, 2:]).among(kept)
+    rows = np.column_stack([left.pairs, left.rest])
+    return results | {"gt_bboxes_labels": labels[kept], "gt_relations": rows}
 
 
 @TRANSFORMS.register_module()
@@ -103,7 +102,7 @@ class SceneGraphCrop(RandomCrop):
     """mmdet's RandomCrop. Entities whose box or mask is cut away go, with their relations.
 
     Unless `allow_negative_crop` is set, a crop that leaves no entity is drawn again, and after
-    ten such draws the picture stays whole.
+    ten such draws the image stays whole.
     """
 
     keeps_relations = True

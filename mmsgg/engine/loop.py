@@ -1,13 +1,12 @@
 """The training loop."""
 
-from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 from mmengine.dist import broadcast
 from mmengine.runner import EpochBasedTrainLoop
 from torch import nn
 
+from mmsgg.datasets.samplers import EpochBatches
 from mmsgg.errors import InputError
 from mmsgg.registry import LOOPS
 from mmsgg.upstream.random_state import random_state_kept
@@ -42,7 +41,10 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
         per_epoch = max(len(self.dataloader), 1)
         steps = max(max_epochs, -(-min_iters // per_epoch)) * per_epoch
         self._max_iters: int = min(steps, max_iters or steps)
-        self._max_epochs: int = -(-self._max_iters // len(self.dataloader))
+        self._max_epochs: int = -(-self._max_iters // per_epoch)
+        self._batches = EpochBatches(self.dataloader.batch_sampler, runner.seed)
+        # DataLoader forbids this by assignment, but reads it only when iteration starts.
+        vars(self.dataloader)["batch_sampler"] = self._batches
 
     def run(self) -> nn.Module:
         self.runner.call_hook("before_train")
@@ -61,24 +63,15 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
         self.runner.call_hook("before_train_epoch")
         self.runner.model.train()
         done = self._iter % len(self.dataloader)
+        self._batches.step = self._iter
         with random_state_kept():
-            batches = self._batches_after(done)
+            batches = iter(self.dataloader)
         for index, batch in enumerate(batches, start=done):
             self.run_iter(index, batch)
             if self._iter == self._max_iters:
                 break
         self.runner.call_hook("after_train_epoch")
         self._epoch += 1
-
-    def _batches_after(self, done: int) -> Iterator:
-        loader = self.dataloader
-        if done and hasattr(loader.sampler, "skip") and loader.batch_size:
-            loader.sampler.skip(done * loader.batch_size)
-            return iter(loader)
-        # Other samplers, and batch samplers, can only be replayed.
-        batches = iter(loader)
-        next(islice(batches, done, done), None)
-        return batches
 
     def _share_statistics(self) -> None:
         """Gives all ranks the first one's batch norm statistics, which are those that get saved."""

@@ -8,7 +8,7 @@ import pytest
 import torch
 from mmengine import Config
 from PIL import Image
-from torch.utils.data import DataLoader
+from torch.utils.data import BatchSampler, DataLoader
 
 from mmsgg.datasets import (
     BiLevelSampler,
@@ -125,10 +125,9 @@ def test_workers_change_nothing_and_the_main_generators_stay_put(folder):
 
     def passes(**options):
         sampler = SeededSampler(dataset, seed=3)
-        loader = DataLoader(dataset, 2, sampler=sampler, collate_fn=list, **options)
-        for epoch, skipped in ((1, 4), (0, 0), (1, 0)):
-            sampler.skip(skipped)
-            sampler.set_epoch(epoch)
+        batches = samplers.EpochBatches(BatchSampler(sampler, 2, False), seed=3)
+        loader = DataLoader(dataset, batch_sampler=batches, collate_fn=list, **options)
+        for batches.step in 5, 0, 3:
             yield list(map(fingerprint, chain(*loader)))
 
     def states():
@@ -149,8 +148,7 @@ def test_ranks_share_out_the_draws_of_one_process(kind, round_up, long_tail, mon
         monkeypatch.setattr(samplers, "get_dist_info", lambda rank=rank: (rank, 3))
         sampler = kind(long_tail, seed=5, round_up=round_up)
         share = (whole + whole[: -len(whole) % 3 * round_up])[rank::3]
-        sampler.skip(4)
-        assert (list(sampler), list(sampler), len(sampler)) == (share[4:], share, len(share))
+        assert (list(sampler), len(sampler)) == (share, len(share))
         sampler.set_epoch(1)
         assert list(sampler) != share and len(list(sampler)) == len(share)
 

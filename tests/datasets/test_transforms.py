@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from mmsgg import masks
 from mmsgg.datasets import build_pipeline
 from mmsgg.datasets.preview import unpack
-from mmsgg.datasets.seeding import seeded
+from mmsgg.datasets.samplers import seeded
 from mmsgg.errors import InputError
 from mmsgg.graph import Entity, Relation, SceneGraph, Vocabulary
 

@@ -7,6 +7,8 @@ train_dataloader = dict(
     batch_size=2,
     **_workers,
     sampler=dict(type="SeededSampler", shuffle=True),
+    # Upright and wide images go in separate batches, which then need less padding.
+    batch_sampler=dict(type="AspectRatioBatchSampler"),
     dataset=dict(**_data, split="train", one_predicate_per_pair=False),
 )
 val_dataloader = dict(

@@ -1,6 +1,5 @@
 """The built-in scenes as a data set folder, and the dataset that writes one on first use."""
 
-import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from mmsgg.datasets.dataset import SceneGraphDataset
 from mmsgg.datasets.synthetic.scenes import VOCABULARY, generate_scene
 from mmsgg.datasets.synthetic.stuff import PANOPTIC_VOCABULARY, add_stuff
 from mmsgg.graph import write_annotations
+from mmsgg.hub import cache_folder
 from mmsgg.registry import DATASETS
 
 SPLITS = ("train", "val", "test")
@@ -43,7 +43,7 @@ def write_scenes(
 
 def cached_scenes(train: int, val: int, test: int, seed: int = 0, stuff: bool = False) -> Path:
     """The folder of these scenes in the user's cache, written if it is not there."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mmsgg")
+    cache = cache_folder()
     folder = cache / f"scenes-v{SCENES_VERSION}-{train}-{val}-{test}-{seed}{'-stuff' * stuff}"
     if not folder.is_dir():
         cache.mkdir(parents=True, exist_ok=True)

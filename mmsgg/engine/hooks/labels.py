@@ -1,8 +1,11 @@
 """Hands what the training labels say to the model and the metric."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
+import numpy as np
 from mmengine.hooks import Hook
 from mmengine.model import is_model_wrapper
 
@@ -13,6 +16,8 @@ from mmsgg.models.structures import TrainingStart
 from mmsgg.registry import HOOKS
 from mmsgg.upstream.random_state import random_state_kept
 
+_NAMED = 8
+
 
 def bare_model(runner: Any) -> SceneGraphModel:
     """The runner's model, without any distributed wrapper."""
@@ -22,6 +27,31 @@ def bare_model(runner: Any) -> SceneGraphModel:
 def graph_metrics(loop: Any) -> list[SceneGraphMetric]:
     """The scene graph metrics of a validation or test loop."""
     return [metric for metric in loop.evaluator.metrics if isinstance(metric, SceneGraphMetric)]
+
+
+def _remarks(dataset: Any, model: SceneGraphModel) -> Iterator[str]:
+    """What the model cannot learn from these training labels."""
+    labels, names = dataset.annotations, dataset.vocabulary
+    sizes = np.bincount(labels.entity_table()[:, 0], minlength=len(labels))
+    queries = next(
+        (m.num_queries for m in model.detector.modules() if hasattr(m, "num_queries")), 0
+    )
+    if queries and (crowded := np.count_nonzero(sizes > queries)):
+        yield (
+            f"Training images with more entities than the detector's {queries} queries: "
+            f"{crowded:,} (image {labels.key(int(sizes.argmax()))!r} has {sizes.max():,}). An "
+            "entity that gets no query is not learnt, nor are its relations; raise num_queries"
+        )
+    classes = {*compress(names.entities, labels.entity_counts())}
+    predicates = {predicate for _, predicate, _ in dataset.seen_triplets()}
+    kinds = (
+        ("entity classes", names.entities, classes),
+        ("predicates", names.predicates, predicates),
+    )
+    for kind, listed, present in kinds:
+        if absent := [name for name in listed if name not in present]:
+            shown = ", ".join(map(repr, absent[:_NAMED])) + ", ..." * (len(absent) > _NAMED)
+            yield f"{len(absent):,} of the {len(listed):,} {kind} have no training example: {shown}"
 
 
 @HOOKS.register_module()
@@ -38,13 +68,15 @@ class TrainingLabelsHook(Hook):
         self.dataset = runner.train_dataloader.dataset
         if not len(runner.train_dataloader):
             raise InputError("the training split has too few images to fill one batch")
-        read = bare_model(runner).relation_head.reads_extra_labels
-        if getattr(self.dataset, "extra_labels", None) and not read:
+        head = bare_model(runner).relation_head
+        if self.dataset.extra_labels and not head.reads_extra_labels:
             raise InputError("only the layout head's configs learn from the dataset's extra_labels")
         bare_model(runner).set_vocabulary(self.dataset.vocabulary, self.dataset.predicate_counts())
 
     def before_train(self, runner: Any) -> None:
         model = bare_model(runner)
+        for remark in [] if runner.iter else _remarks(self.dataset, model):
+            runner.logger.warning(remark)
         # A resumed or retrained model has been prepared by the run that it continues.
         if not (runner.iter or model.retraining):
             start = TrainingStart(bool(runner._load_from), runner.cfg.get("smoke", False))

@@ -9,8 +9,8 @@ from mmengine.hooks import Hook
 from mmsgg.upstream.random_state import random_state_kept
 
 
-class RehearsalHook(Hook):
-    """Loads every picture and mask of the held-out `loop`, and predicts and matches one batch.
+class SanityCheckHook(Hook):
+    """Predicts and matches one batch of the held-out `loop`. Its dataset has checked the files.
 
     A resumed run has passed this already, and starts at once.
     """
@@ -21,10 +21,12 @@ class RehearsalHook(Hook):
     def before_train(self, runner: Any) -> None:
         if runner.iter:
             return
-        runner.logger.info(f"Checking {len(self.loop.dataloader.dataset):,} held-out images")
         runner.model.eval()
         with random_state_kept(), torch.no_grad():
-            for number, batch in enumerate(self.loop.dataloader):
-                if number == 0:
-                    # On a copy, so that this batch is part of no score.
-                    deepcopy(self.loop.evaluator).process(runner.model.test_step(batch), batch)
+            batch = next(iter(self.loop.dataloader), None)
+            if batch:  # A rank may have no share of a small split.
+                # On a copy, so that this batch is part of no score.
+                deepcopy(self.loop.evaluator).process(runner.model.test_step(batch), batch)
+
+
+RehearsalHook = SanityCheckHook
