@@ -11,7 +11,7 @@ from mmsgg.datasets.samplers import (
     SeededSampler,
 )
 from mmsgg.datasets.synthetic.dataset import ScenesDataset
-from mmsgg.datasets.transforms import SceneGraphCrop, SceneGraphFilter, SceneGraphFlip
+from mmsgg.datasets.transforms import DETRResize, SceneGraphCrop, SceneGraphFilter, SceneGraphFlip
 from mmsgg.datasets.wrappers import ClassBalancedDataset, ConcatDataset, RepeatDataset
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "ClassBalancedDataset",
     "ClassBalancedSampler",
     "ConcatDataset",
+    "DETRResize",
     "LoadPicture",
     "LoadSceneGraph",
     "PackSceneGraph",

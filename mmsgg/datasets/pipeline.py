@@ -7,6 +7,7 @@ from mmengine.dataset import Compose
 from mmengine.registry import DefaultScope
 
 from mmsgg.datasets.loading import LoadPicture, LoadSceneGraph
+from mmsgg.datasets.transforms import DETRResize
 from mmsgg.errors import InputError
 
 _CONTAINERS = {
@@ -17,7 +18,7 @@ _CONTAINERS = {
     "AutoAugment",
     "RandAugment",
 }
-# The stock transforms that neither drop, add nor reorder entities, nor mirror or turn the picture.
+# The stock transforms that neither drop, add nor reorder entities, nor mirror or turn the image.
 _RESIZES = {
     *("Resize", "RandomResize", "RandomChoiceResize"),
     *("FixScaleResize", "FixShapeResize", "ResizeShortestEdge"),
@@ -69,8 +70,10 @@ def _check_step(step: Any, labels_to_come: bool) -> None:
 
 
 def check_reversible(flat: Sequence[Any]) -> None:
-    """Refuses a test pipeline whose predictions `scale_factor` cannot take back to the picture."""
-    resizes = [step for step in flat if _stock_name(step) in _RESIZES]
+    """Refuses a test pipeline whose predictions `scale_factor` cannot take back to the image."""
+    resizes = [
+        step for step in flat if _stock_name(step) in _RESIZES or isinstance(step, DETRResize)
+    ]
     moves = [step for step in flat if type(step).__name__ in _IRREVERSIBLE]
     if extra := moves + resizes[1:]:
         name = type(extra[0]).__name__

@@ -1,4 +1,4 @@
-"""mmdet's flip, crop and filter, wrapped so that relations stay between the same objects."""
+"""mmdet's flip, resize, crop and filter, wrapped so that relations stay on the same objects."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -6,10 +6,11 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from mmdet.datasets.transforms import FilterAnnotations, RandomCrop, RandomFlip
+from mmdet.datasets.transforms import FilterAnnotations, RandomCrop, RandomFlip, Resize
 
 from mmsgg.errors import InputError, suggestion
 from mmsgg.graph.arrays import Relations
+from mmsgg.inference.preprocessing import detr_size
 from mmsgg.registry import TRANSFORMS
 
 _SIDES = {"left": "right", "links": "rechts", "gauche": "droite", "izquierda": "derecha"}
@@ -66,6 +67,22 @@ class SceneGraphFlip(RandomFlip):
                 return
             results.update(gt_bboxes_labels=labels, gt_relations=relations)
         super()._flip(results)
+
+
+@TRANSFORMS.register_module()
+class DETRResize(Resize):
+    """The resize of DETR's own code, which RelTR and EGTR were tested with. It fits the image into
+    `scale` with Pillow's bilinear filter, and rounds the longer side down."""
+
+    keeps_relations = True
+
+    def __init__(self, scale: tuple[int, int]) -> None:
+        super().__init__(scale, backend="pillow")
+
+    def _resize_img(self, results: dict) -> None:
+        height, width = results["img"].shape[:2]
+        results["scale"] = detr_size(width, height, self.scale)
+        super()._resize_img(results)
 
 
 def _reindexed(transform: Callable[[dict], dict], results: dict) -> dict:

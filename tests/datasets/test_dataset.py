@@ -79,6 +79,15 @@ def test_a_test_pipeline_that_would_misplace_predictions_is_refused(pipeline, fo
         SceneGraphDataset(folder, "val", pipeline, test_mode=True)
 
 
+def test_detrs_resize_rounds_down_moves_the_boxes_and_counts_as_a_resize(folder):
+    resize = {"type": "DETRResize", "scale": (200, 50)}
+    sample = SceneGraphDataset(folder, "val", [*LOAD, resize, *PACK])[0]["data_samples"]
+    assert sample.img_shape == (50, 66)  # mmdet would round 66.7 up.
+    assert np.allclose(sample.gt_instances.bboxes[3], [0, 0, 120 * 66 / 128, 20 * 50 / 96])
+    with pytest.raises(InputError, match="may resize once"):
+        SceneGraphDataset(folder, "val", [*LOAD, resize, *HALVE[2:]], test_mode=True)
+
+
 def test_the_same_pipeline_serves_a_bare_array():
     packed = build_pipeline(HALVE)({"img": np.zeros((96, 128, 3), np.uint8), "img_id": "x"})
     assert packed["inputs"].shape == (3, 48, 64) and "gt_instances" not in packed["data_samples"]
