@@ -1,20 +1,27 @@
-"""`mmsgg evaluate`: scores any model's predictions, without torch."""
+"""`mmsgg evaluate`: scores any model's predictions. Only `--model` imports torch."""
 
 import argparse
 import json
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from mmsgg.cli.output import say
+from mmsgg.cli.predict import add_model_arguments, load_inferencer
 from mmsgg.errors import InputError, suggestion
-from mmsgg.graph.files import check_replaceable
+from mmsgg.graph.files import check_replaceable, open_bytes, writing
+from mmsgg.graph.predictions import prediction_line, read_predictions
 
 if TYPE_CHECKING:
+    from mmsgg.evaluation import Evaluator
     from mmsgg.evaluation.groups import Triplet
-    from mmsgg.graph import Annotations, Vocabulary
+    from mmsgg.evaluation.offline import MatchedFile
+    from mmsgg.graph import Annotations, SceneGraph, Vocabulary
 
 _EXTRAS = {
     "--per-predicate": "print each predicate's scores (--json always has them)",
@@ -29,7 +36,8 @@ _EXTRAS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("truth", metavar="GT", type=Path, help="an annotation file or a data set folder")
-    add("predictions", metavar="PRED", type=Path, help="JSON Lines, or another toolbox's file")
+    # With nargs="?", argparse would refuse `GT --json PRED`.
+    add("predictions", metavar="PRED", type=Path, help="ours or another toolbox's").required = False
     add("--split", help="the split of a GT that has several (default: test, else val)")
     add("--as-stored", action="store_true", help="keep the labels that GT's benchmark leaves out")
     add(
@@ -48,6 +56,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a JSON list of [subject, predicate, object] names: a fixed zero-shot list",
     )
     add("--json", action="store_true", help="print the result as one JSON object")
+    model = parser.add_argument_group("predicting", "With --model in place of PRED.")
+    add_model_arguments(model, "or built-in")
+    model.add_argument("--out", metavar="FILE.jsonl", type=Path, help="keep the predictions")
     extra = parser.add_argument_group("on request").add_argument
     for flag, text in _EXTRAS.items():
         extra(flag, action="store_true", help=text)
@@ -65,11 +76,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmsgg.evaluation import Evaluator, Options, format_result, match_file
+    from mmsgg.evaluation import Evaluator, Options, match_file
 
+    _check_arguments(args)
     args.protocol = args.protocol or ["vg"]
     if args.report:
-        _check_report(args.report, args.predictions)
         args.misses, args.bootstrap = True, args.bootstrap or 1000
     options = Options(**{field.name: getattr(args, field.name) for field in fields(Options)})
     truths = _read(args.truth, args.split, ["test", "val"], args.as_stored)
@@ -80,6 +91,49 @@ def run(args: argparse.Namespace) -> None:
     evaluator = Evaluator(truths.vocabulary, options, seen, unseen)
 
     files = [match_file(evaluator, truths, p) for p in (args.predictions, args.baseline) if p]
+    with ExitStack() as stack:
+        if args.model:
+            out = args.out or Path(stack.enter_context(TemporaryDirectory()), "graphs.jsonl")
+            files.insert(0, _match_model(evaluator, truths, out, args))
+        _show(evaluator, truths, files, args)
+
+
+def _match_model(
+    evaluator: "Evaluator", truths: "Annotations", out: Path, args: argparse.Namespace
+) -> "MatchedFile":
+    """Matches each prediction as it is made, and writes it to `out`, where the report reads it."""
+    from mmsgg.evaluation.offline import MatchedFile, match_all
+    from mmsgg.inference.scoring import predict_truths, true_images
+
+    images = true_images(truths)
+    args.fast = bool(args.fast)  # As in `mmsgg test`, fp32 unless asked.
+    infer = load_inferencer(args)
+
+    def predicted() -> Iterator[tuple[int, "SceneGraph"]]:
+        graphs = predict_truths(infer, truths, images, args.task or "sgdet")
+        with writing(out) as path, open_bytes(path, "wb") as file:
+            for number, graph in enumerate(graphs, 1):
+                if args.out or args.report:
+                    file.write(prediction_line(graph))
+                yield number, graph
+
+    matched = match_all(evaluator, truths, MatchedFile(args.model, predicted, "prediction"))
+    matched.read = partial(read_predictions, out)
+    own, true = infer.vocabulary, truths.vocabulary
+    if lacking := {*true.entities} - {*own.entities} | {*true.predicates} - {*own.predicates}:
+        example = f"{len(lacking)} of the ground truth's names, such as {min(lacking)!r}"
+        matched.remarks.append(f"the model lacks {example}; their triplets count as missed")
+    return matched
+
+
+def _show(
+    evaluator: "Evaluator",
+    truths: "Annotations",
+    files: list["MatchedFile"],
+    args: argparse.Namespace,
+) -> None:
+    from mmsgg.evaluation import format_result
+
     result = evaluator.result(*(file.records for file in files))
     result["lines_left_out"] = len(files[0].other_images)
     result["warnings"] = [warning for file in files for warning in file.warnings()]
@@ -94,12 +148,20 @@ def run(args: argparse.Namespace) -> None:
         print(f"Report: {args.report}", file=sys.stderr)
 
 
-def _check_report(report: Path, predictions: Path) -> None:
-    if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
+def _check_arguments(args: argparse.Namespace) -> None:
+    report, predictions = args.report, args.predictions
+    if (predictions is None) == (args.model is None):
+        raise InputError("give either a file of predictions or --model, which makes them")
+    if args.out and not (args.model and args.out.name.lower().endswith((".jsonl", ".jsonl.gz"))):
+        raise InputError(f"{args.out}: --out keeps the predictions of --model, in a .jsonl file")
+    if report and report.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{report}: --report takes a file whose name ends in .html")
-    check_replaceable(report)
-    if predictions.exists() and not predictions.is_file():
+    if report and predictions and predictions.exists() and not predictions.is_file():
         raise InputError(f"{predictions}: --report reads the predictions twice, so needs a file")
+    if args.out and args.baseline and args.out.resolve() == args.baseline.resolve():
+        raise InputError(f"{args.out}: --out would replace the baseline")
+    for output in filter(None, (report, args.out)):
+        check_replaceable(output)
 
 
 def _read(path: Path, split: str | None, preferred: list[str], as_stored: bool) -> "Annotations":
@@ -111,7 +173,7 @@ def _read(path: Path, split: str | None, preferred: list[str], as_stored: bool) 
     filters = formats.Filters() if as_stored else source.benchmark_filters(split)
     annotations = formats.read(path, split, filters=filters)
     if dropped := filters.summary():
-        note = f"as in the {source.reader.NAME} benchmark, {dropped}; --as-stored keeps them"
+        note = f"as in the {source.reader.name} benchmark, {dropped}; --as-stored keeps them"
         print(f"mmsgg: {annotations.path}: {note}", file=sys.stderr)
     return annotations
 

@@ -87,7 +87,7 @@ def _sgbench_graph(
     image: _SgbenchImage, archive: zipfile.ZipFile | None, truths: Annotations
 ) -> SceneGraph:
     numbers = image.categories or [each.category for each in image.annotation]
-    labels = _names(numbers, truths.vocabulary.entities, "class")
+    labels = _names(numbers, truths.listed.entities, "class")
     shapes: list[tuple] = [(box,) for box in image.bboxes]
     if archive and image.seg_filename and labels:
         shapes = list(_layers(_member(archive, image.seg_filename)))
@@ -95,11 +95,15 @@ def _sgbench_graph(
     if len(shapes) != len(labels):
         raise InputError(f"it has {len(labels)} categories but {len(shapes)} boxes or masks")
     triplets = list(dict.fromkeys(image.triplets))
-    predicates = _names([p for *_, p in triplets], truths.vocabulary.predicates, "predicate")
+    predicates = _names([p for *_, p in triplets], truths.listed.predicates, "predicate")
     # The file has ranks and no scores.
     relations = [Relation(s, o, predicates[i], 1 / (i + 1)) for i, (s, o, _) in enumerate(triplets)]
     entities = [Entity(label, *shape) for label, shape in zip(labels, shapes, strict=True)]
-    return _graph(image.id, entities, relations)
+    _names([end for triplet in triplets for end in triplet[:2]], labels, "box")
+    unused = {*truths.listed.entities} - {*truths.vocabulary.entities}
+    unrelated = {*truths.listed.predicates} - {*truths.vocabulary.predicates}
+    relations = [relation for relation in relations if relation.predicate not in unrelated]
+    return _graph(image.id, entities, relations, unused)
 
 
 def _layers(tiff: bytes) -> Iterator[tuple]:
@@ -172,7 +176,8 @@ def _benchmark_graph(name: str, image: _BenchmarkImage, info: _BenchmarkInfo) ->
     rows, numbers, scores = _benchmark_triplets(image, weights)
     predicates = _names(numbers, info.ind_to_predicates, "predicate")
     triplets = zip(rows, predicates, scores.tolist(), strict=True)
-    return _graph(name, entities, [Relation(*pairs[row], p, score) for row, p, score in triplets])
+    relations = [Relation(*pairs[row], predicate, score) for row, predicate, score in triplets]
+    return _graph(name, entities, relations, set(info.ind_to_classes[:1]))
 
 
 def _benchmark_triplets(
@@ -211,14 +216,17 @@ def _to_original_pixels(graph: SceneGraph, truth: SceneGraph) -> None:
                 f"the box {list(entity.bbox)} is outside {resized[0]}x{resized[1]}, the size under "
                 f"the standard MIN_SIZE_TEST {SHORT_SIDE} and MAX_SIZE_TEST {LONG_SIDE}"
             )
-        entity.bbox = tuple((entity.bbox * np.tile(size / resized, 2)).tolist())
+        entity.bbox = tuple((np.tile(size / resized, 2) * entity.bbox).tolist())
 
 
-def _graph(key: str | int, entities: list[Entity], relations: list[Relation]) -> SceneGraph:
+def _graph(
+    key: str | int, entities: list[Entity], relations: list[Relation], placeholders: set[str]
+) -> SceneGraph:
     graph = SceneGraph(image_id=key, entities=entities, relations=relations)
     if cause := graph.excess(MAX_PREDICTED_RELATIONS):
         raise InputError(cause)
-    return graph
+    real = [i for i, entity in enumerate(entities) if entity.label not in placeholders]
+    return graph if len(real) == len(entities) else graph.keeping(real)
 
 
 def _names(numbers: Sequence[int], names: Sequence[str], kind: str) -> list[str]:

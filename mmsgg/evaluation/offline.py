@@ -10,6 +10,7 @@ from mmsgg.errors import InputError
 from mmsgg.evaluation.evaluator import CUT, Evaluator, Record
 from mmsgg.evaluation.foreign import Finder, Numbered, foreign_reader, read_sgbench
 from mmsgg.graph import Annotations, SceneGraph
+from mmsgg.graph.annotations import fraction_fault
 from mmsgg.graph.predictions import read_predictions
 from mmsgg.graph.records import composed
 
@@ -64,7 +65,7 @@ def match_file(evaluator: Evaluator, truths: Annotations, path: str | Path) -> M
     if reader := foreign_reader(Path(path)):
         matched = MatchedFile(path, partial(reader, Path(path), truths, _finder(truths)), "record")
     if reader is read_sgbench:
-        first = f"{truths.vocabulary.entities[0]!r} and {truths.vocabulary.predicates[0]!r}"
+        first = f"{truths.listed.entities[0]!r} and {truths.listed.predicates[0]!r}"
         matched.remarks.append(f"its numbers index the ground truth's lists, where 0 is {first}")
     return match_all(evaluator, truths, matched)
 
@@ -74,8 +75,6 @@ def match_all(evaluator: Evaluator, truths: Annotations, matched: MatchedFile) -
     find = _finder(truths)
     boxes_count = not all(protocol.masks for protocol in evaluator.protocols)
     needs_masks = evaluator.options.panoptic_quality or any(p.masks for p in evaluator.protocols)
-    if boxes_count:
-        _check_scale(truths)
     number_of, with_boxes, number = dict[int, int](), 0, 0
     for number, prediction in matched.read():
         if (index := find(prediction.key)) is None:
@@ -105,7 +104,7 @@ def _doubts(
     entities, relations = prediction.entities, prediction.relations
     if boxes_count and entities:
         true_size, size = (truth.width, truth.height), (prediction.width, prediction.height)
-        if _looks_normalised(prediction):
+        if fraction_fault(entity.bbox for entity in entities):
             yield _NORMALISED
         elif size != true_size and all(size + true_size):
             yield _RESIZED
@@ -150,20 +149,6 @@ def _finder(truths: Annotations) -> Finder:
 def _plain(name: str) -> str:
     """A file's name as any operating system would write it."""
     return composed(name).replace("\\", "/")
-
-
-def _check_scale(truths: Annotations) -> None:
-    """Refuses normalised ground truth, in which the +1 of box IoU lets most boxes match."""
-    graphs = (truths.graph(i, masks=False) for i in range(len(truths)))
-    verdicts = (_looks_normalised(truth) for truth in graphs if truth.entities)
-    if next(verdicts, False) and all(verdicts):
-        raise InputError(f"{truths.path}: all {_SCALE}")
-
-
-def _looks_normalised(graph: SceneGraph) -> bool:
-    # Unclipped boxes pass 1 a little, and whole numbers are pixels.
-    small = all(max(entity.bbox) <= 1.5 for entity in graph.entities)
-    return small and any(x % 1 for entity in graph.entities for x in entity.bbox)
 
 
 def _missing(matched: MatchedFile, missing: list[str], images: int, last: int) -> str:

@@ -74,7 +74,7 @@ def _cause(line: bytes, message: str) -> str:
         return f"non-finite {found[1].decode()} {found[2].decode()} at byte {found.start(2)}"
     whole_file = line.lstrip().startswith(b"[") or line.strip() == b"{" or b'"images"' in line
     if whole_file or "trailing characters" in message:
-        return "predictions are JSON Lines, one image's record on each line"
+        return "predictions are JSON Lines, one image's record on each line; GT comes before them"
     if "truncated" in message or not (line.endswith(b"\n") or "`" in message):
         return f"the line is cut off or damaged ({message})"
     return message

@@ -6,9 +6,11 @@ of the time of reading a large file.
 
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from mmsgg.graph.limits import MAX_CLASSES, MAX_ENTITIES
 
@@ -29,13 +31,17 @@ class Rle(Struct, gc=False):
 
 
 class Entity(Struct, gc=False, omit_defaults=True):
-    """A thing in an image. `bbox` is x1, y1, x2, y2 in the upright image's pixels."""
+    """A thing in an image. `bbox` is x1, y1, x2, y2 in the upright image's pixels.
+
+    In a video, the same thing has the same `track` in every frame.
+    """
 
     label: str
     bbox: Box
     score: float | None = None
     mask: Rle | list[list[float]] | None = None
     crowd: bool = False
+    track: int | None = None
 
 
 class Relation(Struct, gc=False, omit_defaults=True):
@@ -52,7 +58,8 @@ class SceneGraph(Struct, gc=False, omit_defaults=True, kw_only=True):
 
     `segments` is a panoptic model's non-overlapping segmentation, which only PQ reads. A prediction
     states its `task` where it was given more than the image: "sgcls" or "predcls". It is `cut` if
-    it was shortened for reading, so that its recall is not the model's.
+    it was shortened for reading, so that its recall is not the model's. A video's frame has its
+    position among all frames, from 0, and its `time` in seconds.
     """
 
     image_id: str | int | None = None
@@ -64,11 +71,23 @@ class SceneGraph(Struct, gc=False, omit_defaults=True, kw_only=True):
     segments: list[Entity] | None = None
     task: Literal["sgdet", "sgcls", "predcls"] | None = None
     cut: bool = False
+    frame: int | None = None
+    time: float | None = None
 
     @property
     def key(self) -> str:
         """What pairs a prediction with its ground truth; ids 7 and "7" are one image."""
         return str(self.file_name if self.image_id is None else self.image_id)
+
+    def keeping(self, positions: Iterable[int]) -> "SceneGraph":
+        """A copy with only these entities, in this order, and the relations among them."""
+        new = {old: i for i, old in enumerate(positions)}
+        relations = [
+            replace(r, subject=new[r.subject], object=new[r.object])
+            for r in self.relations
+            if r.subject in new and r.object in new
+        ]
+        return replace(self, entities=[self.entities[old] for old in new], relations=relations)
 
     def excess(self, max_relations: int) -> str | None:
         """Which limit the record is past, if any."""
@@ -80,6 +99,33 @@ class SceneGraph(Struct, gc=False, omit_defaults=True, kw_only=True):
             if len(parts) > limit:
                 return f"the image has {len(parts):,} {what}, and the limit is {limit:,}"
         return None
+
+
+class Event(Struct, gc=False):
+    """A relation that held between two tracks, from `start` until `end`, in seconds."""
+
+    video: str
+    subject: int
+    subject_label: str
+    predicate: str
+    object: int
+    object_label: str
+    start: float
+    end: float
+    score: float
+
+    @property
+    def names(self) -> tuple[str, str]:
+        return f"{self.subject_label} {self.subject}", f"{self.object_label} {self.object}"
+
+    @property
+    def weight(self) -> float:
+        """How much it matters where not all events can be shown."""
+        return self.score * (self.end - self.start)
+
+    def __str__(self) -> str:
+        triplet = f" --{self.predicate}--> ".join(self.names)
+        return f"{self.start:.1f} to {self.end:.1f} s: {triplet} ({self.score:.2g})"
 
 
 class Vocabulary(Struct, frozen=True):

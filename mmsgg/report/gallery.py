@@ -45,13 +45,8 @@ def draw_comparison(
 
 def _related(graph: SceneGraph) -> SceneGraph:
     """Without the entities that no relation uses, of which a detector has about a hundred."""
-    used = list(dict.fromkeys(end for r in graph.relations for end in (r.subject, r.object)))
-    relations = [
-        replace(r, subject=used.index(r.subject), object=used.index(r.object))
-        for r in graph.relations
-    ]
-    entities = [graph.entities[i] for i in used] or graph.entities
-    return replace(graph, entities=entities, relations=relations)
+    used = dict.fromkeys(end for r in graph.relations for end in (r.subject, r.object))
+    return graph.keeping(used) if used else graph
 
 
 def extremes(images: Sequence[ImageMatch]) -> dict[str, list[ImageMatch]]:

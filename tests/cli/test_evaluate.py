@@ -95,7 +95,7 @@ def test_normalised_boxes_are_pointed_out(evaluate, tmp_path):
     status, _, errors = evaluate(line("a") + normalised("b"))
     assert status == 0 and "line 2: the boxes look normalised" in errors
     (tmp_path / "val.json").write_text(f'{{"images": [{normalised("a")}]}}')
-    assert "val.json: all boxes look normalised" in evaluate(line("a"))[2]
+    assert "val.json: image 'a': its boxes are fractions" in evaluate(line("a"))[2]
 
 
 def test_other_images_and_other_sizes_are_reported_beside_clean_json(evaluate):
@@ -156,8 +156,10 @@ def test_a_file_that_is_not_utf_8_text_is_told_so(evaluate, tmp_path, capsys, co
     assert f"p.jsonl, line 1: the file is {message}" in capsys.readouterr().err
 
 
-def test_swapped_files_get_a_message_that_says_what_ground_truth_is(evaluate):
-    assert "an annotation file is one object" in evaluate(line("a"), truth="p.jsonl")[2]
+def test_swapped_files_get_a_message_that_gives_their_order(evaluate, capsys):
+    evaluate(line("a"))
+    assert main(["evaluate", "p.jsonl", "--json", "val.json"]) == 1
+    assert re.search("val.json, line 1: .*GT comes before", capsys.readouterr().err)
 
 
 def test_logits_are_pointed_out_where_the_protocol_drops_them(evaluate):
