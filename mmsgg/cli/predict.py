@@ -3,11 +3,12 @@
 import argparse
 import json
 import sys
+from collections.abc import Generator
 from contextlib import closing, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from mmsgg.cli import predict_files
+from mmsgg.cli import predict_files, predict_video
 from mmsgg.cli.output import say
 from mmsgg.cli.own_code import add_import_argument, import_own_code
 from mmsgg.errors import InputError
@@ -24,7 +25,9 @@ PRINTED_IMAGES, PRINTED_LINES = 3, 21
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="images, folders or globs")
+    parser.add_argument(
+        "inputs", nargs="+", metavar="INPUT", help="images, videos, folders or globs"
+    )
     parser.add_argument("--json", action="store_true", help="print each graph as a line of JSON")
     add_model_arguments(parser, "default: the built-in model")
 
@@ -38,13 +41,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="merge duplicate entities and keep one predicate a pair; default: unless --top-k",
     )
-    add("--boxes", type=Path, metavar="FILE", help="those among the boxes of this annotation file")
+    add("--boxes", type=Path, metavar="PATH", help="those among these boxes, in any label format")
 
     predict_files.add_file_arguments(parser)
+    predict_video.add_video_arguments(parser)
 
 
-def add_model_arguments(parser: argparse.ArgumentParser, purpose: str) -> None:
-    """The options of `load_inferencer`."""
+def add_model_arguments(parser: Any, purpose: str) -> None:
+    """Adds the options of `load_inferencer` to a parser or a group."""
     parser.add_argument(
         "--model", metavar="M", help=f"a model file, a checkpoint or an ONNX file; {purpose}"
     )
@@ -56,66 +60,96 @@ def add_model_arguments(parser: argparse.ArgumentParser, purpose: str) -> None:
     )
 
 
-def load_inferencer(args: argparse.Namespace) -> "SceneGraphInferencer":
+def load_inferencer(args: argparse.Namespace, progress: bool = True) -> "SceneGraphInferencer":
     """The slow step, which comes after every check that needs no model."""
     from mmsgg.inference.inferencer import SceneGraphInferencer
 
     if args.imports:
         import_own_code(args.imports)
-    return SceneGraphInferencer(args.model, args.device, args.batch_size, fast=args.fast)
+    return SceneGraphInferencer(args.model, args.device, args.batch_size, progress, args.fast)
 
 
 def run(args: argparse.Namespace) -> int:
     predict_files.check_file_arguments(args)
-    sources = _sources(args)
+    images, video_files = _sources(args)
 
     from mmsgg.inference.given import read_given
     from mmsgg.inference.selection import Selection
 
     selection = Selection(args.top_k, args.threshold, args.classes, args.predicates, args.tidy)
-    given = read_given(args.boxes, sources) if args.boxes else None
-    extras = {"features": args.features, "attention": args.attention}
-    failed = {str(source.image_id) for source in sources}
-    with predict_files.results(args, failed) if args.out else nullcontext() as results:
-        graphs = load_inferencer(args).stream(sources, selection, given, on_error=_report, **extras)
-        with closing(graphs):
-            for graph in graphs:
-                if results:
-                    results.add(graph)
-                _print(graph, args, len(sources))
-                failed.discard(graph.key)
-    if (count := len(sources) - len(failed)) and args.out and not args.json:
-        drawn = f", drawn in {args.out / predict_files.DRAWINGS}" if args.draw else ""
-        say(f"{count:,} graph{'s' * (count > 1)} in {args.out / JSONL}{drawn}")
-    if failed:
-        print(f"mmsgg: {len(failed):,} of {len(sources):,} inputs failed", file=sys.stderr)
+    given = read_given(args.boxes, images) if args.boxes and images else None
+    videos = predict_video.open_videos(video_files, args)
+    failed = {str(image.image_id) for image in images} | {video.name for video in videos}
+    inputs, count = len(failed), 0
+
+    def graphs(results: predict_files.Results | None) -> Generator["Prediction", None, None]:
+        # A bar would garble the graphs that are printed as they come.
+        infer = load_inferencer(args, progress=bool(args.out))
+        extras = {"features": args.features, "attention": args.attention}
+        for graph in infer.stream(images, selection, given, on_error=_report, **extras):
+            yield graph
+            failed.discard(graph.key)
+        for video in videos:
+            try:
+                yield from predict_video.predict_video(video, infer, selection, results, args)
+                failed.discard(video.name)
+            except InputError as error:
+                _report(error)
+
+    with (
+        predict_files.results(args, failed, bool(videos)) if args.out else nullcontext() as results,
+        closing(graphs(results)) as stream,
+    ):
+        for graph in stream:
+            if results:
+                results.add(graph)
+            _print(graph, args, inputs)
+            count += 1
+    _summarise(args, count, len(failed), inputs)
     return int(bool(failed))
+
+
+def _summarise(args: argparse.Namespace, graphs: int, failed: int, inputs: int) -> None:
+    if graphs and args.out and not args.json:
+        drawn = f", drawn in {args.out / predict_files.DRAWINGS}" if args.draw else ""
+        say(f"{graphs:,} graph{'s' * (graphs > 1)} in {args.out / JSONL}{drawn}")
+    if failed and inputs > 1:
+        print(f"mmsgg: {failed:,} of {inputs:,} inputs failed", file=sys.stderr)
 
 
 def _report(error: InputError) -> None:
     print(f"mmsgg: error: {one_line(str(error))}", file=sys.stderr)
 
 
-def _print(graph: "Prediction", args: argparse.Namespace, images: int) -> None:
+def _print(graph: "Prediction", args: argparse.Namespace, inputs: int) -> None:
     if args.json:
         print(json.dumps(graph.to_dict()), flush=True)
     elif not args.out:
         say(str(graph))
-    elif images <= PRINTED_IMAGES:
+    elif inputs <= PRINTED_IMAGES and graph.frame is None:
         say("\n".join(str(graph).splitlines()[:PRINTED_LINES]))
 
 
-def _sources(args: argparse.Namespace) -> list["Source"]:
-    """Each image once, without the drawings that earlier runs left in the output folder."""
-    from mmsgg.inference.inputs import find_pictures, is_picture
+def _sources(args: argparse.Namespace) -> tuple[list["Source"], list["Source"]]:
+    """Each image and video file once, without the drawings of earlier runs into this folder."""
+    from mmsgg.inference.inputs import find_pictures, is_picture, is_video
 
     out = args.out.resolve() if args.out and args.out.is_dir() else None
 
     def wanted(name: str) -> bool:
         drawn = out and Path(name).resolve().is_relative_to(out) and is_ours(Path(name))
-        return not drawn and is_picture(name)
+        return not drawn and (is_video(name) or is_picture(name))
 
-    sources = {source.image_id: source for source in find_pictures(args.inputs, wanted)}
-    if not sources:
-        raise InputError(f"there is no image in {', '.join(args.inputs)}")
-    return list(sources.values())
+    names = [name for name in args.inputs if not predict_video.is_camera(name)]
+    sources = {source.image_id: source for source in find_pictures(names, wanted)}.values()
+    if names and not sources:
+        raise InputError(f"there is no image or video in {', '.join(names)}")
+    images = [source for source in sources if not is_video(source.content)]
+    videos = [source for source in sources if is_video(source.content)]
+    # A phone's folder has videos among its photographs, and each would take minutes.
+    named = {str(Path(name).expanduser()) for name in names}
+    chosen = [video for video in videos if not images or video.content in named]
+    if left := len(videos) - len(chosen):
+        note = f"passed over {left:,} video{'s' * (left > 1)} among the images"
+        print(f"mmsgg: {note}; name a video to predict it", file=sys.stderr)
+    return images, chosen

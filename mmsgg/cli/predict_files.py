@@ -4,19 +4,22 @@ import argparse
 import signal
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from mmsgg.errors import InputError
-from mmsgg.graph import exports, files
+from mmsgg.graph import Event, exports, files
 from mmsgg.graph.predictions import read_predictions
 
 if TYPE_CHECKING:
     from mmsgg.inference.prediction import Prediction
 
 DRAWINGS, ATTENTION, FEATURES = "drawings", "attention", "features"
+EVENTS, VIDEO, TIMELINE = "events.jsonl", ".mp4", ".timeline.png"
 # By option: the files of all graphs, and the folders with a file of this suffix for each image.
 _TABLES = {
     "csv": [exports.CSV],
@@ -35,7 +38,7 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("files", "Without --out, the graphs are only printed.")
     group.add_argument("--out", type=Path, metavar="D", help=f"the folder for {exports.JSONL}")
     for flag, text in {
-        "--draw": f"a drawing of each graph, in D/{DRAWINGS}",
+        "--draw": f"a drawing of each image, or a video and a timeline, in D/{DRAWINGS}",
         "--attention": f"SGTR's heat maps, in D/{ATTENTION}",
         "--features": f"node and edge features, in D/{FEATURES}",
         "--csv": f"a row for each relation, in D/{exports.CSV}",
@@ -61,13 +64,22 @@ class Results:
     def __init__(self, stage: Path, write: Callable, args: argparse.Namespace) -> None:
         self.stage, self._write, self._args = stage, write, args
 
+    def add_event(self, event: Event) -> None:
+        self._append_events(msgspec.json.encode(event) + b"\n")
+
+    def _append_events(self, line: bytes) -> None:
+        with files.naming(path := self.stage / EVENTS), path.open("ab") as file:
+            file.write(line)
+
     def add(self, graph: "Prediction") -> None:
         import numpy as np
 
         from mmsgg.visualization.saving import path_for, save_drawing
 
         self._write(graph)
-        if self._args.draw:
+        if graph.frame is not None:  # A video is drawn as a whole, and may have no event.
+            self._append_events(b"")
+        elif self._args.draw:
             save_drawing(graph.draw(), self.stage / DRAWINGS, graph.key)
         if self._args.attention:
             save_drawing(graph.draw_attention(), self.stage / ATTENTION, graph.key)
@@ -77,13 +89,17 @@ class Results:
 
 
 @contextmanager
-def results(args: argparse.Namespace, failed: Collection[str]) -> Iterator[Results]:
+def results(args: argparse.Namespace, failed: Collection[str], video: bool) -> Iterator[Results]:
     """Takes a run's graphs, and publishes them in `args.out` if the block succeeds.
 
     `failed` holds, by the end of the block, the ids of the inputs that gave no graph.
     """
     names = [exports.JSONL, *(n for key, ns in _TABLES.items() if getattr(args, key) for n in ns)]
-    with _interruptible(), files.staging(args.out, names, _say_kept) as stage:
+    with (
+        # A scheduler's SIGTERM then also says what was kept.
+        on_signals(signal.default_int_handler, [signal.SIGTERM]),
+        files.staging(args.out, names + [EVENTS] * video, _say_kept) as stage,
+    ):
         with exports.graph_writer(stage, names) as write:
             yield Results(stage, write, args)
         if not (stage / exports.JSONL).exists():
@@ -102,30 +118,33 @@ def _say_kept(stage: Path) -> None:
 
 
 @contextmanager
-def _interruptible() -> Iterator[None]:
-    """Treats a scheduler's SIGTERM as Ctrl-C, so that the run says what it kept."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+def on_signals(
+    handler: Callable, numbers: Iterable[int] = (signal.SIGINT, signal.SIGTERM)
+) -> Iterator[None]:
+    """Handles signals for the length of the block. Only the main thread receives any."""
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handler) for number in numbers if is_main}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
 
 
 def _keys(path: Path) -> set[str]:
+    """The ids of the images and videos in a file of graphs."""
     keys = set[str]()
     with suppress(InputError, FileNotFoundError):  # A damaged file counts as far as it reads.
-        keys.update(graph.key for _, graph in read_predictions(path))
+        for _, graph in read_predictions(path):
+            keys.add(graph.key if graph.frame is None else graph.key.rpartition("#")[0])
     return keys
 
 
 def _earlier_files(out: Path, keys: Collection[str]) -> Iterator[Path]:
-    """Where an earlier run over these images may have left files."""
+    """Where an earlier run over these inputs may have left files."""
     from mmsgg.visualization.saving import path_for
 
-    yield from (out / name for name in exports.encodings())
-    for name, suffix in _FOLDERS.values():
+    yield from (out / name for name in (*exports.encodings(), EVENTS))
+    for name, suffix in (*_FOLDERS.values(), (DRAWINGS, VIDEO), (DRAWINGS, TIMELINE)):
         if (out / name).is_dir():
             yield from (files.free_path(path_for(out / name, key, suffix)) for key in keys)

@@ -35,6 +35,7 @@ _DOT_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 _NODE_TYPES = {
     **dict.fromkeys(("image_id", "name", "label"), "string"),
     **dict.fromkeys(("score", *_CORNERS), "double"),
+    "track": "long",
 }
 _EDGE_TYPES = {"image_id": "string", "predicate": "string", "score": "double"}
 _NOT_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -68,8 +69,10 @@ def entity_names(graph: SceneGraph) -> list[str]:
     """A distinct name for each entity, the same in text and in drawings.
 
     Predicted entities are numbered as the ranking meets them, so that the best few relations
-    speak of "person 1" and not of "person 37".
+    speak of "person 1" and not of "person 37". In a video, the number is the track.
     """
+    if all(entity.track is not None for entity in graph.entities):
+        return [f"{one_line(entity.label)} {entity.track}" for entity in graph.entities]
     best = [graph.relations[i] for i in ranked(graph)]
     met = [end for relation in best for end in (relation.subject, relation.object)]
     order = list(dict.fromkeys([*met, *range(len(graph.entities))]))
@@ -136,7 +139,7 @@ def to_networkx(graph: SceneGraph) -> "networkx.MultiDiGraph":
 def _nodes(graph: SceneGraph) -> Iterator[dict[str, Any]]:
     for entity, name in zip(graph.entities, entity_names(graph), strict=True):
         corners = dict(zip(_CORNERS, map(float, entity.bbox), strict=True))
-        yield {"name": name, **_present(entity, "label", "score"), **corners}
+        yield {"name": name, **_present(entity, "label", "score", "track"), **corners}
 
 
 def _node_id(graph: SceneGraph, position: int) -> str:

@@ -25,6 +25,10 @@ SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"),
     *(".heic", ".heif", ".avif", ".jxl"),
 }
+VIDEO_SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".3gp", ".ogv", ".mxf"),
+    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".y4m"),
+}
 
 
 @dataclass(slots=True)
@@ -33,6 +37,18 @@ class Source:
 
     image_id: str | int
     content: str | InMemory
+
+    @classmethod
+    def of(cls, position: int, item: object) -> "Source":
+        """An image in memory, or one file."""
+        if isinstance(item, str | os.PathLike):
+            return cls(position, os.fspath(item))
+        if not isinstance(item, InMemory):
+            raise InputError(
+                f"input {position} is of type {type(item).__name__}; "
+                "give a path, an image file's bytes, a NumPy array or a PIL image"
+            )
+        return cls(position, item)
 
     @property
     def file_name(self) -> str | None:
@@ -94,6 +110,11 @@ def is_picture(path: str) -> bool:
         return False
 
 
+def is_video(path: object) -> bool:
+    """Whether this is a path that is named as a video."""
+    return isinstance(path, str | os.PathLike) and Path(path).suffix.lower() in VIDEO_SUFFIXES
+
+
 def find_pictures(
     inputs: Input | Iterable[Input], wanted: Callable[[str], bool] | None = None
 ) -> list[Source]:
@@ -111,15 +132,10 @@ def find_pictures(
     is_one = (isinstance(inputs, Input) and not is_batch) or hasattr(inputs, "dim")
     sources = []
     for position, item in enumerate([inputs] if is_one else cast(Iterable, inputs)):
-        if isinstance(item, InMemory):
-            sources.append(Source(position, item))
-        elif isinstance(item, str | os.PathLike):
+        if isinstance(item, str | os.PathLike):
             sources += _expand(os.fspath(item), wanted)
         else:
-            raise InputError(
-                f"input {position} is a {type(item).__name__}; "
-                "give a path, an image file's bytes, a NumPy array or a PIL image"
-            )
+            sources.append(Source.of(position, item))
     _separate_ids([source for source in sources if isinstance(source.content, str)])
     return sources
 

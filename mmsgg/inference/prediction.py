@@ -70,7 +70,8 @@ class Prediction(SceneGraph, gc=True, dict=True):
 
     def __repr__(self) -> str:
         counts = f"{len(self.entities)} entities, {len(self.relations)} relations"
-        lines = [f"{exports.one_line(self.key)} ({self.width}x{self.height}): {counts}"]
+        when = "" if self.time is None else f" at {self.time:.1f} s"
+        lines = [f"{exports.one_line(self.key)}{when} ({self.width}x{self.height}): {counts}"]
         return "\n  ".join(lines + exports.to_text(self).splitlines())
 
     def _repr_png_(self) -> bytes:

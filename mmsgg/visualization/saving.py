@@ -32,9 +32,9 @@ def path_for(folder: Path, key: str, suffix: str) -> Path:
     return folder.joinpath(*parts[:-1], parts[-1] + suffix)
 
 
-def save_drawing(drawing: Image.Image, folder: Path, key: str) -> Path:
+def save_drawing(drawing: Image.Image, folder: Path, key: str, suffix: str = ".png") -> Path:
     """Writes a PNG below `folder`. It may replace an earlier drawing, but no other file."""
-    path = free_path(path_for(folder, key, ".png"))
+    path = free_path(path_for(folder, key, suffix))
     info = PngImagePlugin.PngInfo()
     info.add_text("Software", mark(path))
     with replacing(path) as partial:

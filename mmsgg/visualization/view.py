@@ -65,9 +65,10 @@ def choose(graph: SceneGraph, max_relations: int, max_entities: int) -> View:
 
 def nodes_of(view: View) -> dict[int, Node]:
     names = entity_names(view.graph)
+    entities = view.graph.entities
     return {
-        i: Node(view.graph.entities[i], drawable(names[i]), entity_colour(rank))
-        for rank, i in enumerate(view.entities)
+        i: Node(entities[i], drawable(names[i]), entity_colour((entities[i].track or rank) - 1))
+        for rank, i in enumerate(view.entities, 1)
     }
 
 

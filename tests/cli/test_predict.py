@@ -3,6 +3,8 @@ import json
 import os
 import signal
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
@@ -177,3 +179,17 @@ def test_given_boxes_and_awkward_names_pass_through_every_output(predict, tmp_pa
     assert not any(cell.startswith("=") for row in rows for cell in row.values())
     assert r'[label="say \"hi\""]' in (tmp_path / "out/graphs.dot").read_text("utf-8")
     assert len(list((tmp_path / "out/drawings").iterdir())) == 1
+
+
+def test_mistakes_are_reported_before_torch_is_imported(tmp_path):
+    saved(tmp_path / "a.png")
+    (tmp_path / "graphs.jsonl").write_text("mine")
+    mistakes = ["--top-k 0", "--draw", "--model absent", "--batch-size 0", "--boxes absent.json"]
+    mistakes += ["--out a.png", "--out .", "--fps 2", "absent.png"]
+    code = (
+        "import sys; sys.modules['torch'] = None; from mmsgg.cli import main; "
+        f"print([main(['predict', 'a.png', *words.split()]) for words in {mistakes}])"
+    )
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
+    assert json.loads(done.stdout) == [1] * len(mistakes)
+    assert done.stderr.count(b"mmsgg: error: ") == len(mistakes)
