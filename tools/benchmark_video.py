@@ -5,8 +5,9 @@ python tools/benchmark_video.py MODEL, with the model of `mmsgg demo`.
 
 import argparse
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise, product
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -18,6 +19,9 @@ from mmsgg.datasets.synthetic.scenes import SHAPES, SIZE
 from mmsgg.evaluation.overlap import box_iou
 from mmsgg.graph import Entity, Event, SceneGraph
 from mmsgg.inference.video import Video
+from mmsgg.inference.video.events import EventFinder
+from mmsgg.inference.video.smoothing import smoothed
+from mmsgg.inference.video.tracking import Tracker
 
 RATE, SECONDS, SPEEDS = 10, 20, (4, 16)  # Frames a second, and pixels a second.
 
@@ -38,7 +42,10 @@ def generate_clip(seed: int) -> Iterator[tuple[Image.Image, SceneGraph]]:
             ImageDraw.Draw(image).polygon((outline * (side - 1) + corner).ravel().tolist(), colour)
         boxes = list(map(tuple, np.c_[corners, corners + sides].round().tolist()))
         entities, relations = list(map(Entity, labels, boxes)), find_relations(boxes)
-        yield image, SceneGraph(entities=entities, relations=relations, time=number / RATE)
+        yield (
+            image,
+            SceneGraph(entities=entities, relations=relations, frame=number, time=number / RATE),
+        )
 
 
 def identities(graph: SceneGraph, truth: SceneGraph) -> dict[int, int]:
@@ -56,13 +63,24 @@ def triplets(graph: SceneGraph, shapes: dict[int, int]) -> set[tuple]:
     }
 
 
-def measure(graphs: list[SceneGraph], events: Iterable[Event], truths: list[SceneGraph]) -> Counter:
-    """One clip's counts. Times count the clip's own frames, and not only the sampled ones."""
+def measure(
+    graphs: list[SceneGraph],
+    alone: list[SceneGraph],
+    events: Iterable[Event],
+    truths: Sequence[SceneGraph],
+) -> Counter:
+    """One clip's counts. `alone` has the sampled frames' graphs without tracks or smoothing.
+
+    Events are compared on all of the clip's frames, and not only on the sampled ones.
+    """
     counts, tracks, shapes = Counter[str](), defaultdict(list), defaultdict(list)
     for graph in graphs:
         for i, shape in identities(graph, truths[graph.frame or 0]).items():
+            counts["named"] += graph.entities[i].label == truths[0].entities[shape].label
             tracks[shape].append(graph.entities[i].track)
             shapes[graph.entities[i].track].append((graph.time or 0, shape))
+    sampled = [truths[graph.frame or 0] for graph in graphs]
+    counts["smoothed"], counts["alone"] = changes(graphs, sampled), changes(alone, sampled)
     counts["shapes"] = len(truths[0].entities) * len(graphs)
     counts["found"] = sum(map(len, tracks.values()))
     counts["switches"] = sum(a != b for each in tracks.values() for a, b in pairwise(each))
@@ -90,15 +108,24 @@ def changes(graphs: list[SceneGraph], truths: list[SceneGraph]) -> int:
     return sum(len(a ^ b) for a, b in pairwise(shown))
 
 
-def run_clip(infer: SceneGraphInferencer, seed: int, fps: float) -> Counter:
+def with_model(infer: SceneGraphInferencer, seed: int, fps: float) -> Counter:
     images, truths = zip(*generate_clip(seed), strict=True)
     video = Video(((truth.time, image) for image, truth in zip(images, truths, strict=True)), fps)
     graphs: list = list(video.graphs(infer))
-    sampled = [truths[graph.frame] for graph in graphs]
-    alone = infer([images[graph.frame] for graph in graphs])
-    flicker = {"smoothed": graphs, "alone": alone, "true": sampled}
-    counts = Counter({name: changes(each, sampled) for name, each in flicker.items()})
-    return counts + measure(graphs, video.events, list(truths))
+    alone: list = infer([images[graph.frame] for graph in graphs])
+    return measure(graphs, alone, video.events, truths)
+
+
+def with_truth(seed: int, fps: float) -> Counter:
+    """The steps after the model, given a perfect one."""
+    truths = [truth for _, truth in generate_clip(seed)]
+    alone, tracker = truths[:: round(RATE / fps)], Tracker(fps)
+    graphs = [graph for graph, _ in smoothed((tracker(truth), None) for truth in alone)]
+    finder = EventFinder("", (events := list[Event]()).append)
+    for graph in graphs:
+        finder.add(graph)
+    finder.close(SECONDS)
+    return measure(graphs, alone, events, truths)
 
 
 def main() -> None:
@@ -108,13 +135,15 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs=2, default=[0, 10], metavar=("FIRST", "END"))
     args = parser.parse_args()
     infer = SceneGraphInferencer(args.model, progress=False)
-    for fps in args.fps:
-        c = sum((run_clip(infer, seed, fps) for seed in range(*args.seeds)), Counter[str]())
+    runs = {"true graphs": with_truth, "model": partial(with_model, infer)}
+    for (name, run), fps in product(runs.items(), args.fps):
+        c = sum((run(seed, fps) for seed in range(*args.seeds)), Counter[str]())
         print(
-            f"{fps:g} fps: found {c['found']} of {c['shapes']} shapes, {c['switches']} identity "
-            f"switches; events' IoU in time {c['both'] / (c['said'] + c['held'] - c['both']):.2f}, "
-            f"precision {c['both'] / c['said']:.2f}, recall {c['both'] / c['held']:.2f}; changes "
-            f"{c['smoothed']} (frames alone {c['alone']}, truth {c['true']})"
+            f"{name}, {fps:g} fps: found {c['found']} of {c['shapes']} shapes, {c['named']} "
+            f"named right, {c['switches']} switches; "
+            f"events' IoU {c['both'] / (c['said'] + c['held'] - c['both']):.2f}, "
+            f"precision {c['both'] / c['said']:.2f}, recall {c['both'] / c['held']:.2f}; "
+            f"{c['smoothed']} changes ({c['alone']} frame by frame)"
         )
 
 

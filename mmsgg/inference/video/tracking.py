@@ -15,7 +15,9 @@ LOST_SECONDS, LOST_FRAMES = 2.0, 2.5
 # their size on each side, as in C-BIoU.
 BUFFER, MIN_SIMILARITY = 0.5, 0.15
 # A detection of another label continues a track only if it is in much the same place.
-RELABEL_IOU, RELABEL_WEIGHT = 0.6, 0.5
+RELABEL_IOU, RELABEL_WEIGHT = 0.5, 0.5
+# Votes for a label halve in this many seconds, so a track that slips to another thing is renamed.
+HALF_LIFE = 3.0
 
 
 @dataclass
@@ -29,7 +31,7 @@ class _Track:
 
 
 class Tracker:
-    """Numbers tracks from 1. A track's label is the one with the highest sum of scores so far."""
+    """Numbers tracks from 1. A track's label is the one with the highest recent scores."""
 
     def __init__(self, fps: float) -> None:
         trackers = import_extra("trackers", "video")
@@ -43,6 +45,7 @@ class Tracker:
             iou=self,
         )
         self._fps, self._clock, self._time, self._count = fps, 0.0, None, 0
+        self._decay = 0.5 ** (1 / max(HALF_LIFE * fps, 3))
         self._tracks: dict[int, _Track] = {}
         self._labels = np.zeros(0, object)
 
@@ -57,6 +60,7 @@ class Tracker:
         for entity in entities:
             track = self._tracks.setdefault(entity.track or 0, _Track(entity))
             track.last = entity
+            track.votes = {label: votes * self._decay for label, votes in track.votes.items()}
             track.votes[entity.label] = track.votes.get(entity.label, 0) + (entity.score or 1)
             entity.label = track.label
         return replace(graph, entities=entities)

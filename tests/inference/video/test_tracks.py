@@ -60,6 +60,11 @@ def test_a_label_is_outvoted_but_a_neighbour_of_another_label_is_new():
     assert tracks(tracked([frame(at(0)), frame(at(10, "hand"))])) == [[1], [2]]
 
 
+def test_a_long_track_is_renamed_within_seconds():
+    labels = [g.entities[0].label for g in tracked([frame(at(0, c)) for c in "a" * 60 + "b" * 9])]
+    assert (labels[62], labels[-1]) == ("a", "b")
+
+
 def test_a_missed_detection_is_filled_in_and_a_faint_stray_one_goes():
     frames = [frame(at(2 * i), at(90, "table"), said="on") for i in range(5)]
     frames[2] = frame(at(90, "table"), at(300, "ghost", 0.2), at(400, "bird", 0.8))
