@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from mmsgg.cli.options import add_device_argument
 from mmsgg.cli.output import print_result
 
 OWN_FOLDER = Path("work_dirs", "demo")
@@ -13,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--work-dir", type=Path, metavar="D", help=f"default: {OWN_FOLDER}, which each demo reuses"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier run in D")
+    add_device_argument(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -20,7 +22,7 @@ def run(args: argparse.Namespace) -> None:
     from mmsgg.experiments.demo import PICTURES, SCENES, run_demo
 
     work_dir = args.work_dir or OWN_FOLDER
-    result, baseline = run_demo(work_dir, overwrite=args.overwrite or not args.work_dir)
+    result, baseline = run_demo(work_dir, args.overwrite or not args.work_dir, args.device)
     print_result(result)
     print(f"\n{'On held-out scenes':<62} R@20  mR@20")
     for name, scores in (

@@ -1,6 +1,8 @@
 """The options of the commands and tools that read a config."""
 
 import argparse
+import os
+import sys
 from typing import TYPE_CHECKING
 
 from mmsgg.cli.own_code import add_import_argument, import_own_code
@@ -32,7 +34,21 @@ def add_change_arguments(parser: argparse.ArgumentParser) -> None:
     add_import_argument(parser)
 
 
+def add_device_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", type=_device, help="cpu, cuda or cuda:N; default: cuda if there is a GPU"
+    )
+
+
+def _device(name: str) -> str:
+    # Before torch is loaded, so that not even a look at the GPUs can fail or take their memory.
+    if name == "cpu" and "torch" not in sys.modules:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    return name
+
+
 def add_launcher_arguments(parser: argparse.ArgumentParser) -> None:
+    add_device_argument(parser)
     parser.add_argument(
         "--launcher",
         choices=["none", "pytorch", "slurm", "mpi"],
@@ -63,6 +79,8 @@ def changed_config(config: str, args: argparse.Namespace) -> "Config":
             f"{config} is not a whole mmsgg config: it has no {missing[0]}. Start it from a "
             'shipped one, as in _base_ = "dsgg_r50_finetune"'
         )
+    if getattr(args, "device", None):
+        cfg.device = args.device
     if args.data:
         use_data(cfg, args.data)
     return cfg

@@ -171,8 +171,10 @@ def _set_threshold(runner: Any, loop: Any, chosen: Candidate) -> None:
 def _training_images(runner: Any, loop: Any) -> Any:
     """A loader of some training images, prepared as the held-out ones are."""
     cfg, stage = deepcopy(runner.cfg), "val" if loop is runner.val_loop else "test"
-    training, held_out, *_ = runs.datasets(cfg)
-    dataset = {key: value for key, value in training.items() if key != "extra_labels"} | {
+    training, held_out = runs.datasets(cfg, "train")[0], runs.datasets(cfg, stage)[0]
+    dataset = {
+        key: value for key, value in training.items() if key not in ("extra_labels", "held_out")
+    } | {
         "pipeline": held_out.pipeline,
         "test_mode": True,
         "one_predicate_per_pair": False,

@@ -26,7 +26,7 @@ _ADVICE = (
 
 def validates(runner: Any) -> bool:
     """Whether the run has scores by which it may choose. Those of the test split never serve."""
-    return runner.val_loop is not None and runner.val_dataloader.dataset.split != "test"
+    return runner.val_loop is not None and "test" not in runner.val_dataloader.dataset.split
 
 
 def counts_epochs(runner: Any) -> bool:

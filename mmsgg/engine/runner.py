@@ -3,13 +3,13 @@
 import logging
 import re
 import traceback
+import warnings
 from collections.abc import Callable
 from functools import wraps
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import torch
 from mmengine.device import get_device
 from mmengine.dist import broadcast_object_list, is_main_process
 from mmengine.logging import MMLogger
@@ -17,18 +17,20 @@ from mmengine.runner import Runner
 from mmengine.utils.dl_utils import set_multi_processing
 from torch import nn
 
+from mmsgg.config.wrappers import unwrapped
+from mmsgg.engine.devices import choose_device
 from mmsgg.engine.hooks import stock
 from mmsgg.engine.hooks.checkpoint import write_checkpoint
 from mmsgg.engine.hooks.labels import bare_model
 from mmsgg.engine.result import Candidate
-from mmsgg.engine.work_dir import find_checkpoints, where_now
-from mmsgg.errors import DownloadError, InputError
+from mmsgg.engine.starting import initialise, start_from
+from mmsgg.engine.work_dir import resumed_checkpoint
+from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
 from mmsgg.modelfile.loading import StoredModel, read_model
-from mmsgg.modelfile.transfer import transfer
 from mmsgg.models.pretrained.loading import load_strictly
 from mmsgg.registry import RUNNERS
-from mmsgg.upstream.distributed import join_ranks, wrap_for_cpu
+from mmsgg.upstream.distributed import join_ranks, launched, wrap_for_cpu
 from mmsgg.upstream.recomputing import recompute_activations
 from mmsgg.upstream.worker_errors import plain_worker_errors
 
@@ -44,6 +46,7 @@ _FILE_ONLY = (
     "Distributed training is not used",
     "Exp name:",
     "paramwise_options",
+    "Gradient accumulative may",  # Of frozen batch norms too.
     '"FileClient"',
     '"HardDiskBackend"',
     "The prefix is not set",
@@ -106,6 +109,8 @@ class SceneGraphRunner(Runner):
     build_evaluator = _from_config("an evaluator")(Runner.build_evaluator)
     build_test_loop = _from_config("test_cfg or test_dataloader")(Runner.build_test_loop)
 
+    #: `load_from`, which MMEngine's own attribute stops naming when a run is resumed.
+    start_file: str | None = None
     #: The trained model from which this run began, if any.
     start: Candidate | None = None
 
@@ -116,6 +121,9 @@ class SceneGraphRunner(Runner):
         super().__init__(*args, experiment_name=name, **kwargs)
 
     def setup_env(self, env_cfg: dict) -> None:
+        device = choose_device(self.cfg.get("device"), self.launcher)
+        if not launched(self.launcher).rank:
+            print(device, flush=True)  # The logger starts later, once the ranks have met.
         # Ahead of `init_dist`, which would otherwise pick another start method for workers.
         set_multi_processing(**env_cfg.get("mp_cfg", {}), distributed=self.distributed)
         join_ranks(self.launcher, env_cfg.get("dist_cfg", {}))
@@ -153,6 +161,20 @@ class SceneGraphRunner(Runner):
         stock.refuse_unfit(optim_wrapper)
         return super().build_optim_wrapper(optim_wrapper)
 
+    def scale_lr(self, optim_wrapper: Any, auto_scale_lr: dict | None = None) -> None:
+        """MMEngine's overlooks accumulated steps, and fails on a loader with a batch sampler."""
+        if auto_scale_lr and auto_scale_lr.get("enable"):
+            base, size = (
+                auto_scale_lr["base_batch_size"],
+                self.train_dataloader.batch_sampler.batch_size,
+            )
+            ratio = self.world_size * size / (base / optim_wrapper._accumulative_counts)
+            self.logger.info(
+                f"The learning rate is set for {base} images, and scaled by {ratio:.3g}"
+            )
+            for group in optim_wrapper.optimizer.param_groups:
+                group["lr"] *= ratio
+
     @_from_config("val_cfg or val_dataloader")
     def build_val_loop(self, loop: Any) -> Any:
         stock.refuse_unfit(loop)
@@ -168,8 +190,8 @@ class SceneGraphRunner(Runner):
                     num_classes=len(vocabulary.entities), num_predicates=len(vocabulary.predicates)
                 )
             for loader in self._val_dataloader, self._test_dataloader:
-                if isinstance(loader, dict):
-                    loader["dataset"]["vocabulary"] = vocabulary
+                for dataset in unwrapped(loader["dataset"]) if isinstance(loader, dict) else ():
+                    dataset["vocabulary"] = vocabulary
         return super().build_model(model)
 
     @_from_config("train_dataloader")
@@ -200,9 +222,11 @@ class SceneGraphRunner(Runner):
             bare_model(self), self.cfg.pop("activation_checkpointing", None) or ()
         )
         self.register_hook(stock.StockHooksHook())
-        self._start_file = self._load_from
+        self.start_file = self._load_from
         self._find_checkpoint()
-        with plain_worker_errors():
+        with plain_worker_errors(), warnings.catch_warnings():
+            # Under accumulation, schedulers do step before the optimiser's first update.
+            warnings.filterwarnings("ignore", r"Detected call of `scheduler\.step\(\)` before")
             return super().train()
 
     def test(self) -> dict:
@@ -210,16 +234,14 @@ class SceneGraphRunner(Runner):
             return super().test()
 
     def _find_checkpoint(self) -> None:
-        """`resume` is true for the work folder's latest checkpoint, or else names one. `load_from`
-        keeps naming the starting weights, for a run that has no checkpoint yet."""
+        """`load_from` keeps naming the starting weights, for a run that has no checkpoint yet."""
         if not self._resume or self._has_loaded:
             return
-        named = [self._resume] if isinstance(self._resume, str) else []
         # The first rank decides, so that a machine which cannot see the file says so.
-        found = [named or find_checkpoints(self.work_dir)]
+        found = [resumed_checkpoint(self.work_dir, self._resume)]
         broadcast_object_list(found)
         if found[0]:
-            self._load_from: str | None = str(found[0][-1])
+            self._load_from: str | None = found[0]
         else:
             self.logger.info(f"{self.work_dir} has no checkpoint yet: starting afresh")
             self._resume: bool | str = False
@@ -235,53 +257,7 @@ class SceneGraphRunner(Runner):
             ) from error
 
     def _init_model_weights(self) -> None:
-        """Starting weights are read only if no file replaces them, and only by the first rank,
-        which MMEngine then copies to the others."""
-        model = bare_model(self)
-        if model.retraining and model.pretrained and not self._start_file:
-            self._recall_start(self._load_earlier_stage)
-        if (self._load_from and not self._renewed()) or not is_main_process():
-            model.pretrained = None
-        try:
-            super()._init_model_weights()
-        except DownloadError as error:
-            if not self.cfg.get("smoke"):
-                raise
-            self.logger.warning(
-                f"This smoke test uses RANDOM weights; a real run stops here: {error}"
-            )
-            model.pretrained = None
-            super()._init_model_weights()
-        if self._resume and self._start_file:
-            self._recall_start(lambda: self._start_from(read_model(where_now(self._start_file))))
-
-    def _recall_start(self, load: Callable[[], None]) -> None:
-        """A resumed run needs its starting model only to compare with, and can do without."""
-        try:
-            load()
-        except InputError as error:
-            if not self._resume:
-                raise
-            self.logger.warning(f"The result cannot be compared with the starting model: {error}")
-
-    def _load_earlier_stage(self) -> None:
-        model = bare_model(self)
-        model.pretrained.load_into(model)
-        self.start = Candidate.of(model, str(getattr(model.pretrained, "path", "model.pretrained")))
-
-    def _start_from(self, stored: StoredModel) -> None:
-        model = bare_model(self)
-        transfer(stored, model, self.cfg.model, self._renewed())
-        self.start = Candidate.of(model, str(self.cfg.get("load_from") or stored.path))
-        if stored.vocabulary == model.vocabulary:
-            self.start.predicate_counts.copy_(torch.tensor(stored.predicate_counts))
-            self.start.weights = stored.weights
-
-    def _renewed(self) -> tuple[str, ...]:
-        """The weights that come from `model.pretrained` even in a run with `load_from`."""
-        model = bare_model(self)
-        starts = self.cfg.model.get("pretrained") and not (self._resume or model.retraining)
-        return model.adapter.renewed if starts else ()
+        self.start = initialise(self, super()._init_model_weights)
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict:
         stored, model = read_model(str(filename)), bare_model(self)
@@ -307,7 +283,7 @@ class SceneGraphRunner(Runner):
 
     def _load_weights(self, stored: StoredModel) -> None:
         if bare_model(self).vocabulary is not None:
-            self._start_from(stored)
+            self.start = start_from(self, stored)
             return
         # No training labels: the file says what its outputs mean.
         stored.load_into(bare_model(self))

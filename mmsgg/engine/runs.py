@@ -54,9 +54,6 @@ def with_checked_data(cfg: Config) -> Config:
     return cfg
 
 
-with_shared_holdout = with_checked_data
-
-
 def _folder(dataset: Any) -> Path | None:
     return Path(dataset.data_root).expanduser().resolve() if dataset.get("data_root") else None
 

@@ -8,13 +8,14 @@ from mmengine.device import get_device
 from mmengine.dist import is_main_process
 
 from mmsgg.engine import runs
+from mmsgg.engine.devices import on_device
 from mmsgg.engine.hooks.labels import graph_metrics
 from mmsgg.engine.metric import checked_out_file
 from mmsgg.engine.result import as_json
 from mmsgg.engine.work_dir import METRICS_FILE
 from mmsgg.graph.files import replacing
 from mmsgg.models.accelerate.precision import fast_mode, has_fast_bf16
-from mmsgg.registry import DATASETS, RUNNERS
+from mmsgg.registry import RUNNERS
 
 
 def score(
@@ -37,28 +38,28 @@ def score(
         fast: run the network in bf16 where the hardware has it.
     """
     out = out and checked_out_file(out)
-    cfg = runs.with_shared_holdout(cfg)
-    training = cfg.get("train_dataloader")
-    cfg = runs.scoring_config(cfg, model, "test")
+    whole = runs.with_checked_data(cfg)
+    cfg = runs.scoring_config(whole, model, "test")
     if split:
-        cfg.test_dataloader.dataset.split = split
+        for dataset in runs.datasets(cfg, "test"):
+            dataset.split = split
     else:
         runs.choose_test_split(cfg)
     if show_dir:
         cfg.default_hooks.drawing = {"type": "DrawingHook", "out_dir": str(show_dir)}
 
-    runner = RUNNERS.build(cfg)
-    if out:
-        runs.main_metric(runner.test_loop).out_file = out
-    if training and runs.has_split(training.dataset, training.dataset.split):
-        seen = DATASETS.build({**training.dataset, "pipeline": ()}).seen_triplets()
+    with on_device(cfg):
+        runner = RUNNERS.build(cfg)
+        if out:
+            runs.main_metric(runner.test_loop).out_file = out
+        seen = runs.seen_triplets(whole)
         for metric in graph_metrics(runner.test_loop):
             metric.seen_triplets = seen
-    if fast:
-        runner.logger.info(f"Fast mode, in {'bf16' if has_fast_bf16(get_device()) else 'fp32'}")
-        # Around each step, since the test loop turns off any autocast that is around itself.
-        runner.model.test_step = fast_mode(get_device())(runner.model.test_step)
-    runner.test()
+        if fast:
+            runner.logger.info(f"Fast mode, in {'bf16' if has_fast_bf16(get_device()) else 'fp32'}")
+            # Around each step, since the test loop turns off any autocast that is around itself.
+            runner.model.test_step = fast_mode(get_device())(runner.model.test_step)
+        runner.test()
     result = runs.last_result(runner.test_loop)
     if is_main_process():
         with replacing(Path(runner.log_dir, METRICS_FILE)) as partial:

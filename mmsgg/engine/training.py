@@ -1,6 +1,7 @@
 """Training, from a config to a model file and its score."""
 
 import json
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,16 @@ from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 
 from mmsgg.engine import runs, work_dir
+from mmsgg.engine.batch import keep_recipe
+from mmsgg.engine.devices import on_device
 from mmsgg.engine.hooks.checkpoint import checkpoint_hooks
-from mmsgg.engine.hooks.sanity_check import RehearsalHook
+from mmsgg.engine.hooks.sanity_check import SanityCheckHook
 from mmsgg.engine.result import finish
 from mmsgg.errors import InputError
+from mmsgg.modelfile.loading import read_model
 from mmsgg.models.accelerate.precision import has_fast_bf16
 from mmsgg.registry import RUNNERS
+from mmsgg.upstream.distributed import launched
 
 SMOKE_STEPS = 3
 SMOKE_IMAGES = 4
@@ -30,24 +35,16 @@ def train(cfg: Config, overwrite: bool = False) -> dict[str, Any]:
     Args:
         overwrite: replace a run that the folder already holds, which is otherwise an error.
     """
-    cfg = runs.with_shared_holdout(cfg)
+    cfg = runs.with_checked_data(cfg)
     cfg.work_dir = str(runs.work_dir(cfg))
     _choose_final_split(cfg)
-    _count_accumulated_steps(cfg)
     folder = Path(cfg.work_dir)
-    with work_dir.locked(folder, cfg.get("launcher", "none")):
+    with work_dir.locked(folder, cfg.get("launcher", "none")), on_device(cfg):
         earlier = work_dir.checkpoints_to_replace(folder, cfg.get("resume"), overwrite)
-        runner = RUNNERS.build(cfg)
-        if not checkpoint_hooks(runner):
-            raise InputError(
-                "default_hooks.checkpoint is missing, so the run could not be resumed. For fewer "
-                "checkpoints, set its interval and iter_interval to 0"
-            )
-        for hook in checkpoint_hooks(runner):
-            hook.writes_model = False  # `finish` does, together with its scores.
+        runner = _build_runner(cfg)
         held_out = runner.val_loop or runner.test_loop
         runs.main_metric(held_out).calibrates = True
-        runner.register_hook(RehearsalHook(held_out), "LOWEST")
+        runner.register_hook(SanityCheckHook(held_out), "LOWEST")
         runner.register_hook(progress := _Progress(folder, earlier), "HIGHEST")
         try:
             runner.train()
@@ -60,6 +57,31 @@ def train(cfg: Config, overwrite: bool = False) -> dict[str, Any]:
         return finish(runner, held_out, progress.validated_at == runner.iter)
 
 
+def _build_runner(cfg: Config) -> Any:
+    fitted = deepcopy(cfg)
+    said = keep_recipe(fitted, launched(cfg.get("launcher", "none")).size)
+    if said and _began_under_version_0_1(cfg):
+        fitted, said = cfg, None
+    runner = RUNNERS.build(fitted)
+    if said:
+        runner.logger.info(said)
+    if not checkpoint_hooks(runner):
+        raise InputError(
+            "default_hooks.checkpoint is missing, so the run could not be resumed. For fewer "
+            "checkpoints, set its interval and iter_interval to 0"
+        )
+    for hook in checkpoint_hooks(runner):
+        hook.writes_model = False  # `finish` does, together with its scores.
+    return runner
+
+
+def _began_under_version_0_1(cfg: Config) -> bool:
+    """Such a run took the config's batch as it stood, and can only go on in that way."""
+    found = work_dir.resumed_checkpoint(cfg.work_dir, cfg.get("resume"))
+    meta = found and read_model(found).training.get("meta")
+    return isinstance(meta, dict) and "labels" not in meta
+
+
 def _read_result(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
@@ -69,7 +91,8 @@ def _read_result(path: Path) -> dict[str, Any]:
 
 def use_mixed_precision(cfg: Config) -> None:
     """bf16 where the hardware has it, and fp16 with loss scaling on older GPUs."""
-    scaled = get_device() == "cuda" and not has_fast_bf16("cuda")
+    on_gpu = get_device() == "cuda" and cfg.get("device") != "cpu"
+    scaled = on_gpu and not has_fast_bf16("cuda")
     cfg.optim_wrapper.type = "AmpOptimWrapper" if scaled else "Bf16OptimWrapper"
 
 
@@ -86,26 +109,18 @@ def shorten_to_smoke_test(cfg: Config) -> None:
     cfg.smoke = True
     cfg.train_cfg.max_iters = SMOKE_STEPS
     cfg.default_hooks.logger.interval = 1
-    for dataset in runs.datasets(cfg)[1:]:
+    for dataset in runs.datasets(cfg, "val", "test"):
         dataset.max_images = SMOKE_IMAGES
 
 
 def _choose_final_split(cfg: Config) -> None:
     """Drops validation where the data has no such split, so that the test split is scored once."""
-    if cfg.get("val_dataloader"):
-        dataset = cfg.val_dataloader.dataset
-        if runs.has_split(dataset, dataset.split):
-            return
-        runs.drop_stage(cfg, "val")
+    if runs.has_data(cfg, "val"):
+        return
+    runs.drop_stage(cfg, "val")
     if not cfg.get("test_dataloader"):
         raise InputError("the config has neither a usable val_dataloader nor a test_dataloader")
     runs.choose_test_split(cfg)
-
-
-def _count_accumulated_steps(cfg: Config) -> None:
-    """MMEngine scales the learning rate by one step's batch, however many steps an update takes."""
-    if "base_batch_size" in (cfg.get("auto_scale_lr") or {}) and cfg.auto_scale_lr.get("enable"):
-        cfg.auto_scale_lr.base_batch_size /= cfg.optim_wrapper.get("accumulative_counts", 1)
 
 
 class _Finished(Exception):

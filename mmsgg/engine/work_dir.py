@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mmsgg.errors import InputError
 from mmsgg.graph.files import check_replaceable
-from mmsgg.upstream.distributed import launched_rank
+from mmsgg.upstream.distributed import launched
 
 MODEL_FILE, METRICS_FILE, LATEST_FILE = "model.safetensors", "metrics.json", "last_checkpoint"
 # Exists while the model file is older than the checkpoints, and holds an overwritten run's.
@@ -38,6 +38,12 @@ def find_checkpoints(work_dir: str | Path) -> list[Path]:
         if by_epoch and Path(work_dir, LATEST_FILE).read_text().endswith(by_epoch[-1].name):
             return by_step + by_epoch
     return by_epoch + by_step
+
+
+def resumed_checkpoint(work_dir: str | Path, resume: bool | str | None) -> str | None:
+    """`resume` is true for the folder's latest checkpoint, if it has any, or else names one."""
+    found = [resume] if isinstance(resume, str) else find_checkpoints(work_dir)
+    return str(found[-1]) if resume and found else None
 
 
 def find_best(work_dir: str | Path, score: str | None = None) -> list[Path]:
@@ -97,7 +103,7 @@ def drop_replaced(work_dir: Path) -> None:
 @contextmanager
 def locked(work_dir: Path, launcher: str) -> Iterator[None]:
     """Refuses a folder in which another run is training. The lock ends with its process."""
-    if sys.platform == "win32" or launched_rank(launcher):
+    if sys.platform == "win32" or launched(launcher).rank:
         yield
         return
     import fcntl

@@ -20,10 +20,13 @@ DRAWN = 6
 PICTURES, SCENES = "pictures", "scenes"
 
 
-def run_demo(work_dir: Path, overwrite: bool = False) -> tuple[dict[str, Any], dict[str, Any]]:
+def run_demo(
+    work_dir: Path, overwrite: bool = False, device: str | None = None
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns the scores of the model and of the frequency baseline, on the same scenes."""
     folder = cached_scenes(*SIZES)
     cfg = load_config(CONFIG, {"work_dir": str(work_dir), "default_hooks.logger.interval": 125})
+    cfg.device = device
     runs.use_data(cfg, folder)
     result = train(cfg, overwrite)
     _copy_once(folder, work_dir / SCENES)

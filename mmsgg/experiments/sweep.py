@@ -45,7 +45,7 @@ def sweep_adjustment(
 
 
 def _scoring_config(cfg: Config, model_file: str | Path, split: str) -> Config:
-    cfg = runs.with_shared_holdout(cfg)
+    cfg = runs.with_checked_data(cfg)
     if split == "val" and cfg.get("val_dataloader"):
         cfg.test_dataloader = cfg.val_dataloader
     cfg = runs.scoring_config(cfg, model_file, FOLDER)

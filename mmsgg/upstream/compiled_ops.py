@@ -4,11 +4,12 @@
 detectors call none of it.
 """
 
+import pkgutil
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 EXTENSION = "mmcv._ext"
@@ -42,3 +43,11 @@ def install_placeholder() -> None:
         module = _MissingExtension(EXTENSION)
         module.__spec__ = ModuleSpec(EXTENSION, loader=None)
         sys.modules[EXTENSION] = module
+
+
+def supply_find_loader() -> None:
+    """MMEngine looks for the extension with `pkgutil.find_loader`, which Python 3.14 removed."""
+    if not hasattr(pkgutil, "find_loader"):
+        from mmengine.utils.dl_utils import misc
+
+        misc.pkgutil = SimpleNamespace(find_loader=lambda name: has_compiled_ops() or None)

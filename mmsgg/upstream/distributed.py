@@ -4,7 +4,7 @@ import os
 import subprocess
 import warnings
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from mmengine.device import get_device
@@ -24,28 +24,37 @@ VARIABLES = {
 TIMEOUT = 3600
 
 
-def launched_rank(launcher: str) -> int:
-    """This process's rank, which is known before the process group starts."""
-    return 0 if launcher == "none" else int(os.environ.get(VARIABLES[launcher][0], 0))
+class Launched(NamedTuple):
+    """This process's place in its job. `local_size` counts this machine's, as far as is known."""
+
+    rank: int = 0
+    size: int = 1
+    local_size: int = 1
 
 
-def join_ranks(launcher: str, dist_cfg: dict[str, Any]) -> None:
-    """Starts the process group, if the run needs one: NCCL on GPUs, and gloo on CPUs."""
-    if launcher == "none" or is_distributed():
-        return
+def launched(launcher: str) -> Launched:
+    """What the launcher's variables say, before the process group starts."""
+    if launcher == "none":
+        return Launched()
     if missing := [name for name in VARIABLES[launcher] if name not in os.environ]:
         raise InputError(
             f"--launcher {launcher} needs the variable {missing[0]}, which that launcher sets. "
             "Start the run with tools/dist_train.sh, or leave the option out"
         )
     rank, size, local_rank = (int(os.environ[name]) for name in VARIABLES[launcher])
+    return Launched(rank, size, int(os.environ.get("LOCAL_WORLD_SIZE", local_rank + 1)))
+
+
+def join_ranks(launcher: str, dist_cfg: dict[str, Any]) -> None:
+    """Starts the process group, if the run needs one: NCCL on GPUs, and gloo on CPUs."""
+    if launcher == "none" or is_distributed():
+        return
+    rank, size, _ = launched(launcher)
     # MMEngine passes this argument, whose successor older versions of torch lack.
     warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
     # Channels-last gradients of 1x1 convolutions differ only in the strides of those unit axes.
     warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
     options = {"timeout": TIMEOUT, **dist_cfg}
-    if get_device() == "cuda" and local_rank >= (gpus := torch.cuda.device_count()):
-        raise InputError(f"this machine shows {gpus} GPUs, too few for {local_rank + 1} processes")
     if get_device() != "cpu":
         init_dist(launcher, **options)
         return

@@ -184,6 +184,24 @@ def test_two_ranks_score_as_one_and_as_training_did(config, unbroken, tmp_path):
 
 
 @pytest.mark.slow
+def test_two_ranks_export_the_best_average_and_score_their_start(config, unbroken, tmp_path):
+    cfg = load_config(config, {"work_dir": str(tmp_path), "train_dataloader.num_workers": 0})
+    cfg.train_dataloader.persistent_workers = False
+    cfg.train_cfg.update(max_epochs=2, val_interval=1)
+    cfg.load_from, cfg.auto_scale_lr = str(unbroken / "model.safetensors"), {"base_batch_size": 8}
+    cfg.custom_hooks = [{"type": "EMAHook", "momentum": 0.2, "update_buffers": True}]
+    cfg.default_hooks.checkpoint.save_best = "PQ"
+    cfg.dump(tmp_path / "config.py")
+    finish("dist_train.sh", tmp_path / "config.py", 2, "--device", "cpu")
+    result, start = (
+        json.loads((each / "metrics.json").read_text()) for each in (tmp_path, unbroken)
+    )
+    assert result["start"]["PQ"] == start["PQ"] and result["chosen"].startswith("best_PQ")
+    assert score(cfg, tmp_path / "model.safetensors", "val")["PQ"] == pytest.approx(result["PQ"])
+    assert read_model(tmp_path / "iter_8.pth").training["optimizer"]["state"][0]["step"] == 4
+
+
+@pytest.mark.slow
 def test_two_slurm_nodes_train_as_two_local_ranks(config, unbroken, tmp_path):
     for name, text in ("srun", FAKE_SRUN), ("scontrol", "#!/bin/sh\necho 127.0.0.1\n"):
         (tmp_path / name).write_text(text)

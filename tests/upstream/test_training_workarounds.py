@@ -34,18 +34,14 @@ def test_a_launcher_that_did_not_launch_is_an_error(monkeypatch):
         distributed.join_ranks("pytorch", {})
 
 
-def test_gpus_get_nccl_and_too_few_are_an_error(monkeypatch):
+def test_gpus_get_nccl(monkeypatch):
     calls = []
     monkeypatch.setattr(distributed, "get_device", lambda: "cuda")
     monkeypatch.setattr(distributed, "init_dist", lambda *a, **k: calls.append((a, k)))
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     for name, value in zip(distributed.VARIABLES["pytorch"], "141", strict=True):
         monkeypatch.setenv(name, value)
     distributed.join_ranks("pytorch", {"backend": "nccl"})
     assert calls == [(("pytorch",), {"backend": "nccl", "timeout": 3600})]
-    monkeypatch.setenv("LOCAL_RANK", "2")
-    with pytest.raises(InputError, match="shows 2 GPUs, too few for 3 processes"):
-        distributed.join_ranks("pytorch", {})
 
 
 def test_recomputing_keeps_fewer_activations_and_the_same_gradients():

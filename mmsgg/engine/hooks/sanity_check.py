@@ -27,6 +27,3 @@ class SanityCheckHook(Hook):
             if batch:  # A rank may have no share of a small split.
                 # On a copy, so that this batch is part of no score.
                 deepcopy(self.loop.evaluator).process(runner.model.test_step(batch), batch)
-
-
-RehearsalHook = SanityCheckHook
