@@ -49,11 +49,12 @@ def _scoring_config(cfg: Config, model_file: str | Path, split: str) -> Config:
     if split == "val" and cfg.get("val_dataloader"):
         cfg.test_dataloader = cfg.val_dataloader
     cfg = runs.scoring_config(cfg, model_file, FOLDER)
-    cfg.launcher, dataset = "none", cfg.test_dataloader.dataset
-    if not runs.has_split(dataset, split):
-        raise InputError(
-            f"{dataset.data_root} has no {split} split. Choose the weight on pictures that "
-            "training held out (the dataset option holdout), or name a split with --split"
-        )
-    dataset.split = split
+    cfg.launcher = "none"
+    for dataset in runs.datasets(cfg, "test"):
+        if not runs.has_split(dataset, split):
+            raise InputError(
+                f"{dataset.data_root} has no {split} split. Choose the weight on images that "
+                "training held out (the dataset option holdout), or name a split with --split"
+            )
+        dataset.split = split
     return cfg
