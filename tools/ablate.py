@@ -15,7 +15,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("configs", nargs="+", metavar="CONFIG", help="files or shipped names")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2], metavar="N")
     parser.add_argument("--work-dir", type=Path, default=Path("work_dirs/ablation"), metavar="D")
-    parser.add_argument("--metrics", nargs="+", metavar="NAME", help="the table's columns")
+    parser.add_argument(
+        "--metrics", nargs="+", metavar="NAME", help="columns; default: the papers' scores"
+    )
     add_change_arguments(parser)
     return parser.parse_args(argv)
 
@@ -31,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
         if (name := Path(cfg.filename).stem) in configs:
             raise InputError(f"{config}: two configs are called {name}, and would share a folder")
         configs[name] = cfg
-    rows = ablation.ablate(configs, args.seeds, args.work_dir, args.metrics or ablation.METRICS)
+    rows = ablation.ablate(configs, args.seeds, args.work_dir, args.metrics)
     print(f"\n{markdown(rows)}\nWritten to table.md and table.csv in {args.work_dir}")
 
 

@@ -49,6 +49,7 @@ def test_only_unfinished_runs_are_trained_and_the_table_sums_them_up(folder, mon
     assert trained == [str(folder / CONFIGS[0] / "seed_1")]
     base, other = rows(folder / "table.csv")
     assert base["changes"] == "" and other["changes"] == "neck.type=CentreAssembler"
+    assert "ngmR@100 mean" in base and "score_wtd mean" not in base
     assert float(other["R@20 std"]) == statistics.stdev([10, 13])
     assert "CentreAssembler | 2 | 11.5 ± 2.1 |" in (folder / "table.md").read_text()
 
