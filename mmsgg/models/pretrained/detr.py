@@ -1,7 +1,7 @@
 """Converts a `transformers` DETR checkpoint into mmdet's DETR."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -9,8 +9,9 @@ from torch import Tensor
 
 from mmsgg.convert.converter import renamed
 from mmsgg.errors import InputError
-from mmsgg.models.pretrained.hub import hub_file, hub_weights
-from mmsgg.models.pretrained.loading import carry_rows, load_strictly, report_rows
+from mmsgg.hub import hub_file
+from mmsgg.models.pretrained.hub import hub_weights
+from mmsgg.models.pretrained.loading import carry_classes, load_strictly
 from mmsgg.registry import TASK_UTILS
 
 # Applied in order, each to the result of the last.
@@ -70,28 +71,11 @@ class HubDETR:
         if model.vocabulary is None:
             raise InputError(f"classes carry over from {self.repo} by name: call set_vocabulary")
         weights = convert(hub_weights(self.repo))
-        known = self._trained_classes()
-        rows = self._rows(model.vocabulary.entities, known)
-        for name in "bbox_head.fc_cls.weight", "bbox_head.fc_cls.bias":
-            source = weights[name]
-            # A new class starts as the average one, so it is no likelier than the others.
-            average = source[list(known.values())].mean(0)
-            fresh = average.expand(model.num_classes + 1, *average.shape)
-            weights[name] = carry_rows(fresh, source, rows | {model.num_classes: len(source) - 1})
+        names, known = model.vocabulary.entities, self._trained_classes()
+        carry_classes(weights, "bbox_head.fc_cls", names, known, self.synonyms, self.repo)
         load_strictly(model.detector, weights, self.repo)
 
     def _trained_classes(self) -> dict[str, int]:
         labels = json.loads(hub_file(self.repo, "config.json").read_bytes())["id2label"]
         untrained = COCO_UNLABELLED if len(labels) == COCO_SIZE else set()
-        return {_plain(name): int(row) for row, name in labels.items() if int(row) not in untrained}
-
-    def _rows(self, names: Sequence[str], known: Mapping[str, int]) -> dict[int, int]:
-        plain = [_plain(name) for name in names]
-        wanted = [name if name in known else self.synonyms.get(name, name) for name in plain]
-        rows = {row: known[name] for row, name in enumerate(wanted) if name in known}
-        report_rows(names, rows, "classes", self.repo)
-        return rows
-
-
-def _plain(name: str) -> str:
-    return name.casefold().replace("_", " ")
+        return {name: int(row) for row, name in labels.items() if int(row) not in untrained}

@@ -6,7 +6,7 @@ import torch
 from mmengine.logging import print_log
 from torch import Tensor, nn
 
-from mmsgg.errors import InputError
+from mmsgg.errors import InputError, plain
 
 SHOWN = 4
 
@@ -58,6 +58,30 @@ def carry(fresh: Tensor, source: Tensor, moves: Mapping[int, Mapping[int, int]])
     to = torch.meshgrid([torch.tensor([*rows]).long() for rows in axes], indexing="ij")
     origin = torch.meshgrid([torch.tensor([*rows.values()]).long() for rows in axes], indexing="ij")
     return fresh.cpu().index_put(to, source.cpu()[origin])
+
+
+def carry_classes(
+    weights: dict[str, Tensor],
+    layer: str,
+    names: Sequence[str],
+    known: Mapping[str, int],
+    synonyms: Mapping[str, str],
+    source: str,
+) -> None:
+    """Rewrites a detector's class `layer` in `weights` for the classes `names`, and logs how.
+
+    A class keeps the row that `known` has for its synonym or its name, whatever the case and the
+    spacing. A new one starts as the average, so it is no likelier than the others. "No object"
+    stays last.
+    """
+    trained = {plain(name): row for name, row in known.items()}
+    trained |= {plain(a): trained[plain(b)] for a, b in synonyms.items() if plain(b) in trained}
+    rows = {row: trained[name] for row, name in enumerate(map(plain, names)) if name in trained}
+    report_rows(names, rows, "classes", source)
+    for name in f"{layer}.weight", f"{layer}.bias":
+        average = weights[name][list(known.values())].mean(0)
+        fresh = average.expand(len(names) + 1, *average.shape).clone()
+        weights[name] = carry(fresh, weights[name], {0: rows | {len(names): -1}})
 
 
 def carry_rows(fresh: Tensor, source: Tensor, rows: Mapping[int, int]) -> Tensor:
