@@ -1,11 +1,12 @@
 """From a config and a released checkpoint to a model file."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 from mmengine.config import Config
-from torch import Tensor
 
 from mmsgg import formats
 from mmsgg.config.loading import load_config, shipped_configs
@@ -35,12 +36,14 @@ def convert(
         converter = _converter(cfg, release)
         vocabulary, counts = _training_names(data) if data else converter.names(release)
         _check_sizes(converter, release, vocabulary, str(data or _name(cfg)))
-        cfg.merge_from_dict(converter.settings(release))
         sizes = len(vocabulary.entities), len(vocabulary.predicates)
         cfg.model.num_classes, cfg.model.num_predicates = sizes
-        model = MODELS.build({**cfg.model, "pretrained": None})
-        model.set_vocabulary(vocabulary, counts)
-        load_strictly(model, _weights(converter, release, model), release.name)
+        with _naming(release):
+            model = _build(cfg, converter.settings(release))
+            model.set_vocabulary(vocabulary, counts)
+            limits.check_weights(release.weights, release.path.stat().st_size)
+            weights = converter.weights(release, model)
+        load_strictly(model, weights, release.name)
     save_model(out, cfg, model)
     return model.eval(), release.name
 
@@ -80,10 +83,25 @@ def _fits(converter: Converter, release: Release, classes: int, predicates: int)
     return converter.sizes(release.weights) in ((classes, predicates), (classes, None))
 
 
-def _weights(converter: Converter, release: Release, model: SceneGraphModel) -> dict[str, Tensor]:
+def _build(cfg: Config, settings: dict[str, Any]) -> SceneGraphModel:
+    """Puts the release's own settings into `cfg`, and builds its model."""
+    for key, value in settings.items():
+        if isinstance(value, int | float):
+            limits.check_number(value, key)
+    before = deepcopy(cfg.model)
+    cfg.merge_from_dict(settings)
     try:
-        limits.check_weights(release.weights, release.path.stat().st_size)
-        return converter.weights(release, model)
+        return MODELS.build({**cfg.model, "pretrained": None})
+    except Exception as error:  # Given wrong arguments, a component may raise anything.
+        if cfg.model == before:
+            raise
+        raise InputError(f"no model can be built with its settings: {error}") from error
+
+
+@contextmanager
+def _naming(release: Release) -> Iterator[None]:
+    try:
+        yield
     except KeyError as error:
         raise InputError(f"{release.name} does not fit the model: it lacks {error}") from error
     except InputError as error:

@@ -15,7 +15,7 @@ from mmsgg.graph import Vocabulary
 if TYPE_CHECKING:
     from mmsgg.convert.release import Release
 
-VOCABULARIES = Path(__file__).parent / "vocabularies"
+VOCABULARIES = Path(__file__).parents[1] / "builtin"
 
 
 class Converter(ABC):
