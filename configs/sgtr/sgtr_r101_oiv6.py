@@ -12,9 +12,13 @@ model = dict(
     pretrained=dict(
         _delete_=True, type="EarlierStage", path="work_dirs/detr_r101_oiv6/model.safetensors"
     ),
-    frozen=["detector.backbone"],
+    fixed=[],
     detector=dict(bbox_head=dict(loss_bbox=dict(loss_weight=5.0), loss_iou=dict(loss_weight=2.0))),
     relation_head=dict(
+        detach_features=False,
+        # The authors' evaluator scores each node's two best predicates.
+        predicates_per_node=2,
+        pool_predicates=False,
         assigner=dict(
             top_k=40,
             match_costs=[
@@ -36,3 +40,5 @@ param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=300),
     dict(type="MultiStepLR", milestones=[60_000, 110_000], by_epoch=False),
 ]
+# SGTR overfits long before its last step, so the model is the step that validates best.
+default_hooks = dict(checkpoint=dict(save_best="score_wtd"))

@@ -14,3 +14,5 @@ model = dict(
     ),
 )
 train_dataloader = dict(batch_size=6, dataset=dict(one_predicate_per_pair=True))
+# SGTR overfits long before its last step, so the model is the step that validates best.
+default_hooks = dict(checkpoint=dict(save_best="ngmR@100"))

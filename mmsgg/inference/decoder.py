@@ -8,6 +8,7 @@ import numpy as np
 
 from mmsgg.errors import InputError
 from mmsgg.graph.arrays import Columns, Relations
+from mmsgg.inference.boxes import corners, generalised_overlaps
 
 NMS_REACH = 4  # Triplets first given to NMS for each one that is wanted.
 # NMS looks no deeper. Only queries that have collapsed onto each other fill so long a list.
@@ -32,6 +33,7 @@ class GraphDecoder:
             entities overlap by more than this. None turns that off.
         least_shown: the score below which `predict` leaves a relation out of its default graph.
         clip_boxes: keep boxes within the image, which some authors' code does not.
+        sgtr_nms: suppress as the code of SGTR's authors does; see `sgtr_nms`.
     """
 
     max_triplets: int = 100
@@ -42,6 +44,7 @@ class GraphDecoder:
     entity_power: float = 1.0
     least_shown: float = 0.0
     clip_boxes: bool = True
+    sgtr_nms: bool = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -70,7 +73,10 @@ class GraphDecoder:
         twins, reach = self._twins(entities, overlaps), NMS_REACH
         while True:
             rows, labels, scores = self._pool(logits, weights, candidates.pairs, reach)
-            kept = triplet_nms(candidates.pairs[rows], labels, twins)
+            if self.sgtr_nms:
+                kept = sgtr_nms(candidates.pairs[rows], labels, twins, scores, entities.scores)
+            else:
+                kept = triplet_nms(candidates.pairs[rows], labels, twins)
             leads = _leads_its_pair(candidates.pairs[rows[kept]], len(entities))
             # Many duplicate entities can use up the pool, and must not leave the list short.
             few_triplets = len(kept) < self.max_triplets < logits.size / reach
@@ -121,11 +127,13 @@ class GraphDecoder:
         return rows[order], labels[order], scores[order]
 
     def _twins(self, entities: Columns, overlaps: np.ndarray) -> np.ndarray:
-        """[N, N] whether two entities count as the same one."""
+        """Whether two entities count as the same one, as [N, N]."""
         # A head may propose one pair twice, and an empty box does not overlap itself.
         itself = np.eye(len(entities), dtype=bool)
         if self.nms_iou is None:
             return itself
+        if self.sgtr_nms:
+            overlaps = generalised_overlaps(corners(corners(entities.extents)))
         return itself | ((overlaps > self.nms_iou) & (entities.labels[:, None] == entities.labels))
 
 
@@ -151,8 +159,28 @@ def triplet_nms(pairs: np.ndarray, predicates: np.ndarray, twins: np.ndarray) ->
     return np.array(kept, np.int64)
 
 
+def sgtr_nms(
+    pairs: np.ndarray,
+    predicates: np.ndarray,
+    twins: np.ndarray,
+    scores: np.ndarray,
+    entity_scores: np.ndarray,
+) -> np.ndarray:
+    """`triplet_nms` with the two bugs that SGTR's published scores rest on.
+
+    A survivor suppresses a repeat only if it also leads with the entities' scores counted twice.
+    The `twins` come from the GIoU of corners that were converted to corners a second time.
+    """
+    keys = scores * entity_scores[pairs[:, 0]] * entity_scores[pairs[:, 1]]
+    kept = np.zeros(len(pairs), bool)
+    for position, pair in enumerate(pairs):
+        rivals = kept & (predicates == predicates[position]) & (keys > keys[position])
+        kept[position] = not twins[pair, pairs[rivals]].all(1).any()
+    return np.flatnonzero(kept)
+
+
 def _leads_its_pair(pairs: np.ndarray, num_entities: int) -> np.ndarray:
-    """[T] whether each of the ranked triplets is the best of its pair."""
+    """Whether each of the ranked triplets is the best of its pair."""
     leads = np.zeros(len(pairs), bool)
     leads[np.unique(pairs[:, 0] * num_entities + pairs[:, 1], return_index=True)[1]] = True
     return leads

@@ -13,6 +13,7 @@ from mmsgg import masks
 from mmsgg.graph import Entity, Relation, SceneGraph, Vocabulary
 from mmsgg.graph.arrays import Columns, Relations
 from mmsgg.inference.backends import Proposals, Sizes
+from mmsgg.inference.boxes import box_overlaps, corners
 from mmsgg.inference.panoptic import PanopticRule, mask_overlaps, upsampled, with_masks
 
 Decoder = Callable[[Relations, Columns, np.ndarray, np.ndarray], Relations]
@@ -73,20 +74,6 @@ class Postprocessor:
         entities, relations, _ = graph.keep(survives)
         pixels = (logits > 0 for logits in upsampled(entities.mask_logits, sizes))
         return Decoded(with_masks(entities, pixels, sizes.original), relations, segments)
-
-
-def corners(extents: np.ndarray) -> np.ndarray:
-    """x1, y1, x2, y2 of centre-size boxes [N, 4]."""
-    return np.c_[extents[:, :2] - extents[:, 2:] / 2, extents[:, :2] + extents[:, 2:] / 2]
-
-
-def box_overlaps(boxes: np.ndarray, of_first: bool = False) -> np.ndarray:
-    """[N, N] the IoU between corners [N, 4], or the share of each row's box in each column's."""
-    x1, y1, x2, y2 = boxes.T
-    width = np.minimum.outer(x2, x2) - np.maximum.outer(x1, x1)
-    shared = width.clip(min=0) * (np.minimum.outer(y2, y2) - np.maximum.outer(y1, y1)).clip(min=0)
-    areas = shared.diagonal()[:, None]
-    return shared / (areas if of_first else areas + areas.T - shared).clip(min=1e-12)
 
 
 def to_record(

@@ -1,9 +1,8 @@
 # DETR on an ImageNet ResNet-101, with no relations: the first stage of SGTR and SGTR+.
-_base_ = "detr_r50.py"
+_base_ = "detr_r101.py"
 
 model = dict(
     pretrained=dict(repo="timm/resnet101.tv_in1k"),
-    detector=dict(backbone=dict(depth=101)),
     relation_head=dict(type="NoRelations"),
     decoder=dict(type="GraphDecoder"),
 )

@@ -1,5 +1,5 @@
 # SGTR's joint stage on Visual Genome, on four GPUs with six images each.
-train_cfg = dict(type="ResumableTrainLoop", max_iters=150_000, val_interval=5)
+train_cfg = dict(type="ResumableTrainLoop", max_iters=150_000, val_interval=1)
 val_cfg = dict(type="ValLoop")
 test_cfg = dict(type="TestLoop")
 

@@ -54,6 +54,7 @@ class DecoderLayer(TransformerLayer):
         sizes = {"embed_dims": embed_dims, "num_heads": layer_cfg["num_heads"]}
         self.lookup_norm = nn.LayerNorm(embed_dims)
         self.lookup = MODELS.build(lookup, default_args=sizes)
+        self.lookup.attention.dropout = self.self_attention.dropout
         self.norm = nn.LayerNorm(embed_dims)
 
     def forward(
@@ -116,6 +117,13 @@ class StructuralLayer(nn.Module):
         self.subject = nn.Linear(embed_dims, embed_dims)
         self.object = nn.Linear(embed_dims, embed_dims, bias=False)
 
+    def share_with(self, first: "StructuralLayer") -> None:
+        """Takes the first layer's fusion and output norms. Both indicators use one norm."""
+        for name in "subject", "object":
+            _borrow(self, first, name)
+        for branch, owner in zip(self.branches, (0, 0, 2), strict=True):
+            _borrow(branch, first.branches[owner], "norm")
+
     def forward(
         self,
         states: Sequence[Tensor],
@@ -146,6 +154,10 @@ class SharedLayer(nn.Module):
         super().__init__()
         self.branch = DecoderLayer(embed_dims, layer_cfg, {"type": "ImageLookup"})
 
+    def share_with(self, first: "SharedLayer") -> None:
+        """Takes the first layer's output norm."""
+        _borrow(self.branch, first.branch, "norm")
+
     def forward(
         self,
         states: Sequence[Tensor],
@@ -156,3 +168,11 @@ class SharedLayer(nn.Module):
     ) -> list[Tensor]:
         state, position = sum(states) / 3, positions.sum(0) / 3**0.5
         return 3 * [self.branch(state, position, scene, maps=maps.get("predicate"))]
+
+
+def _borrow(module: nn.Module, owner: nn.Module, name: str) -> None:
+    """Makes `module` use the owner's child `name` without registering it, so that model files and
+    optimisers see its weights once."""
+    if module is not owner:
+        delattr(module, name)
+        vars(module)[name] = getattr(owner, name)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
 from torch import Tensor, nn
 
@@ -15,10 +16,12 @@ SAMPLES = 2  # Along each side of a cell.
 
 @dataclass
 class Scene:
-    """The predicate encoder's `image`, and `entities` [B, N, D] with their boxes coded in."""
+    """What the decoder reads: the predicate encoder's `image`, and the entities' features
+    [B, N, D] and `boxes` [B, N, 4]."""
 
     image: ImageFeatures
     entities: Tensor
+    boxes: Tensor
 
 
 class Lookup(nn.Module):
@@ -87,6 +90,7 @@ class RoILookup(Lookup):
         logits = torch.einsum("bnqhw,bqyh->bnqyw", logits.unflatten(-1, image.grid), rows)
         cells = torch.einsum("bnqyw,bqxw->bnqyx", logits, columns)
         cells = cells.flatten(-2).softmax(-1).view_as(cells)
+        cells = F.dropout(cells, self.attention.dropout, self.training)
         spread = torch.einsum("bnqyx,bqxw->bnqyw", cells, columns)
         return torch.einsum("bnqyw,bqyh->bnqhw", spread, rows)
 

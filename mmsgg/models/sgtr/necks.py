@@ -9,6 +9,8 @@ from mmsgg.models.sgtr.temperature import cosine
 from mmsgg.models.structures import Queries
 from mmsgg.registry import MODELS
 
+MIN_FACTOR = 1e-6
+
 
 class Assembler(nn.Module):
     """Scores the link from each indicator to each entity.
@@ -20,7 +22,7 @@ class Assembler(nn.Module):
         super().__init__()
 
     def forward(self, nodes: PredicateNodes, entities: Queries) -> Tensor:
-        """[F, L, B, 2, Q, N] the logarithms of the F factors of the link score.
+        """The logarithms [F, L, B, 2, Q, N] of the F factors of the link score.
 
         Their product would underflow at a low temperature. Differentiable assembling mixes the
         entities' classes by the first factor and their boxes by the last.
@@ -74,28 +76,30 @@ def own_indicators(nodes: PredicateNodes) -> Assembled:
     return Assembled(nodes.classes.flatten(2, 3), nodes.boxes.flatten(2, 3), picks, links)
 
 
-# A factor of 0 counts as this, so that the other factors still rank such entities.
-LEAST = 1e-6
-
-
 @MODELS.register_module()
 class RuleAssembler(Assembler):
     """SGTR's score: (class cosine x entity confidence) ^ `power` x GIoU / (1 + distance).
 
     The distance is the L1 norm, in pixels, from the entity's centre to the centre that the
     predicate branch gives for that role.
+
+    Args:
+        min_factor: a smaller factor counts as this, so that the other factors still rank the
+            entities that an indicator does not overlap. With 0, as in the authors' code, they tie.
     """
 
-    def __init__(self, embed_dims: int, num_classes: int, power: float = 0.6) -> None:
+    def __init__(
+        self, embed_dims: int, num_classes: int, power: float = 0.6, min_factor: float = MIN_FACTOR
+    ) -> None:
         super().__init__(embed_dims, num_classes)
-        self.power = power
+        self.power, self.min_factor = power, min_factor
 
     def forward(self, nodes: PredicateNodes, entities: Queries) -> Tensor:
-        similarity = _log(cosine(nodes.classes, entities.probabilities))
+        similarity = _log(cosine(nodes.classes, entities.probabilities), self.min_factor)
         overlap = giou(nodes.boxes, entities.boxes[:, None].expand(*nodes.boxes.shape[:3], -1, -1))
         across, down = _offsets(nodes, entities)
-        semantic = self.power * (similarity + _log_confidence(entities))
-        return (semantic + _log(overlap) - (across + down).log1p())[None]
+        semantic = self.power * (similarity + _log_confidence(entities, self.min_factor))
+        return (semantic + _log(overlap, self.min_factor) - (across + down).log1p())[None]
 
 
 @MODELS.register_module()
@@ -108,7 +112,7 @@ class CentreAssembler(Assembler):
 
 
 def _offsets(nodes: PredicateNodes, entities: Queries) -> list[Tensor]:
-    """[L, B, 2, Q, N] along x and along y, from the predicted centres to the entities'."""
+    """The pixels [L, B, 2, Q, N] from the predicted centres to the entities', along x and y."""
     return [
         (nodes.centres[..., axis, None] - entities.boxes[:, None, None, :, axis]).abs()
         * nodes.pixels[:, axis, None, None, None]
@@ -116,10 +120,10 @@ def _offsets(nodes: PredicateNodes, entities: Queries) -> list[Tensor]:
     ]
 
 
-def _log_confidence(entities: Queries) -> Tensor:
-    """[B, 1, 1, N]."""
-    return _log(entities.probabilities.amax(-1))[:, None, None]
+def _log_confidence(entities: Queries, minimum: float = MIN_FACTOR) -> Tensor:
+    """The logarithm of each entity's best class probability, as [B, 1, 1, N]."""
+    return _log(entities.probabilities.amax(-1), minimum)[:, None, None]
 
 
-def _log(values: Tensor) -> Tensor:
-    return values.clamp(min=LEAST).log()
+def _log(values: Tensor, minimum: float) -> Tensor:
+    return values.clamp(min=minimum).log()

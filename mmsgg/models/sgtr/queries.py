@@ -1,11 +1,15 @@
 """How the predicate nodes start.
 
-Queries give the first states [B, 3, Q, D] of the subject, the object and the predicate. SGTR+'s
-anchors take those states and the entities, and return first boxes [B, 2, Q, 4] with the states.
+Queries take the scene and the predicates' position embedding [Q, D], and return the first states
+[B, 3, Q, D] of the subject, the object and the predicate. SGTR+'s anchors take those states and
+the entities, and return the first boxes [B, 2, Q, 4] with the states.
 """
+
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
+from mmdet.models.layers import coordinate_to_encoding
 from mmdet.structures import SampleList
 from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
 from torch import Tensor, nn
@@ -30,10 +34,31 @@ class EntityAwareQueries(nn.Module):
         self.layer = DecoderLayer(embed_dims, layer_cfg, {"type": "EntityLookup"})
         self.split = nn.Linear(embed_dims, 3 * embed_dims)
 
-    def forward(self, scene: Scene) -> Tensor:
+    def forward(self, scene: Scene, position: Tensor) -> Tensor:
         queries = self.queries.expand(scene.entities.shape[0], -1, -1)
-        states = self.layer(queries, queries, scene)
-        return self.split(states.relu()).unflatten(-1, (3, -1)).transpose(1, 2)
+        return _three_parts(self.split, self.layer(queries, queries, scene))
+
+
+@MODELS.register_module()
+class CentreAwareQueries(nn.Module):
+    """Eq. 2 to 4 as the authors' code has them. The queries are the predicates' position
+    embedding, and attend to the entities plus a sine code of their centres."""
+
+    def __init__(self, embed_dims: int, num_queries: int, layer_cfg: dict) -> None:
+        super().__init__()
+        self.centre_code = nn.Linear(embed_dims, embed_dims)
+        self.layer = DecoderLayer(embed_dims, layer_cfg, {"type": "EntityLookup"})
+        self.split = nn.Linear(embed_dims, 3 * embed_dims)
+
+    def forward(self, scene: Scene, position: Tensor) -> Tensor:
+        code = coordinate_to_encoding(scene.boxes[..., :2], position.shape[-1] // 2)
+        scene = replace(scene, entities=scene.entities + self.centre_code(code))
+        queries = position.expand(scene.entities.shape[0], -1, -1)
+        return _three_parts(self.split, self.layer(queries, torch.zeros_like(position), scene))
+
+
+def _three_parts(split: nn.Linear, states: Tensor) -> Tensor:
+    return split(states.relu()).unflatten(-1, (3, -1)).transpose(1, 2)
 
 
 @MODELS.register_module()
@@ -44,7 +69,7 @@ class HolisticQueries(nn.Module):
         super().__init__()
         self.queries = nn.Parameter(torch.randn(num_queries, embed_dims))
 
-    def forward(self, scene: Scene) -> Tensor:
+    def forward(self, scene: Scene, position: Tensor) -> Tensor:
         return self.queries.expand(scene.entities.shape[0], 3, -1, -1)
 
 
@@ -56,7 +81,7 @@ class BlankQueries(nn.Module):
         super().__init__()
         self.shape = 3, num_queries, embed_dims
 
-    def forward(self, scene: Scene) -> Tensor:
+    def forward(self, scene: Scene, position: Tensor) -> Tensor:
         return scene.entities.new_zeros(scene.entities.shape[0], *self.shape)
 
 

@@ -12,6 +12,8 @@ from mmdet.structures import DetDataSample, SampleList
 from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps, bbox_xyxy_to_cxcywh
 from torch import Tensor
 
+from mmsgg.models.adapters.box_losses import box_scale
+
 
 @dataclass
 class PredicateNodes:
@@ -35,7 +37,7 @@ class PredicateNodes:
 
     @property
     def classes(self) -> Tensor:
-        """[L, B, 2, Q, C] the indicators' class probabilities."""
+        """The indicators' class probabilities [L, B, 2, Q, C]."""
         return self.class_logits.softmax(-1)[..., :-1]
 
     def last(self) -> "PredicateNodes":
@@ -68,29 +70,32 @@ class TrueTriplets:
     Attributes:
         images, predicates: [T].
         ignored: [T] whether resampling has masked the predicate's loss.
-        labels: [T, 2]; boxes: [T, 2, 4].
+        distinct: [T] whether the subject and the object are two entities.
+        labels: [T, 2]; boxes: [T, 2, 4]; centres: [T, 2, 2].
         queries: [T, 2] the entity query that each end is matched to, or UNMATCHED.
     """
 
     images: Tensor
     predicates: Tensor
     ignored: Tensor
+    distinct: Tensor
     labels: Tensor
     boxes: Tensor
+    centres: Tensor
     queries: Tensor
 
     @classmethod
     def of(cls, samples: SampleList, matches: list[Tensor]) -> "TrueTriplets":
-        """Collects them, without self-relations, which no pair of entities could express."""
+        """Collects them from the samples, given each image's entity `matches`."""
         parts = []
         for image, (sample, match) in enumerate(zip(samples, matches, strict=True)):
             relations = sample.gt_relations
             pairs, predicates = relations.pairs, relations.labels
-            ends = sample.gt_instances.labels[pairs], true_boxes(sample)[pairs], match[pairs]
-            images = torch.full_like(predicates, image)
-            parts.append((pairs, images, predicates, relations.ignored, *ends))
-        pairs, *columns = map(torch.cat, zip(*parts, strict=True))
-        return cls(*columns)[pairs[:, 0] != pairs[:, 1]]
+            images, boxes = torch.full_like(predicates, image), true_boxes(sample)[pairs]
+            flags = relations.ignored, pairs[:, 0] != pairs[:, 1]
+            ends = sample.gt_instances.labels[pairs], boxes, boxes[..., :2], match[pairs]
+            parts.append((images, predicates, *flags, *ends))
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
 
     def __getitem__(self, rows: Tensor) -> "TrueTriplets":
         return TrueTriplets(*(column[rows] for column in vars(self).values()))
@@ -104,7 +109,7 @@ class MatchedNodes:
         layers, nodes: [S]; `truth.images` has the image.
         truth: the triplet of each.
         layer_weights: [L] each layer's share of the loss.
-        count: what summed losses are divided by: the matched nodes of one layer.
+        count: the number of triplets that one layer's summed losses are divided by.
     """
 
     layers: Tensor
@@ -114,7 +119,7 @@ class MatchedNodes:
     count: Tensor
 
     def ends(self, values: Tensor) -> Tensor:
-        """[L, B, 2, Q, X] to the matched nodes' [S, 2, X]."""
+        """Picks the matched nodes' values [S, 2, X] from all nodes' [L, B, 2, Q, X]."""
         return values[self.layers, self.truth.images, :, self.nodes]
 
     def average(self, losses: Tensor) -> Tensor:
@@ -123,12 +128,12 @@ class MatchedNodes:
 
 
 def true_boxes(sample: DetDataSample) -> Tensor:
-    """[M, 4] the sample's true boxes, normalised."""
-    corners, (height, width) = sample.gt_instances.bboxes, sample.img_shape
-    return bbox_xyxy_to_cxcywh(corners / corners.new_tensor([width, height, width, height]))
+    """The sample's true boxes [M, 4], normalised."""
+    corners = sample.gt_instances.bboxes
+    return bbox_xyxy_to_cxcywh(corners / box_scale(sample.img_shape, corners))
 
 
 def giou(first: Tensor, second: Tensor, aligned: bool = False) -> Tensor:
-    """Of [..., X, 4] and [..., Y, 4] boxes: [..., X, Y], or [..., X] if they are `aligned`."""
+    """The GIoU [..., X, Y] of boxes [..., X, 4] and [..., Y, 4], or [..., X] if `aligned`."""
     corners = bbox_cxcywh_to_xyxy(first), bbox_cxcywh_to_xyxy(second)
     return bbox_overlaps(*corners, mode="giou", is_aligned=aligned, eps=1e-12)

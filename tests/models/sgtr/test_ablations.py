@@ -31,7 +31,9 @@ def behaviour(dataset):
         cfg, model_cfg = load_config(path), tiny_model("DETR")
         for part in "relation_head", "decoder", "retraining":
             model_cfg[part] = deepcopy(cfg.model.get(part))
-        model_cfg.relation_head.layer_cfg.update(feedforward_dims=16, dropout=0.0, num_heads=2)
+        model_cfg.relation_head.layer_cfg.update(
+            feedforward_dims=16, dropout=0.0, inner_dropout=0.0, num_heads=2
+        )
         model = build(model_cfg)
         model.predicate_counts.copy_(torch.arange(1, 10))
         torch.manual_seed(1)

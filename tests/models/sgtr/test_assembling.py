@@ -10,12 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torchvision.ops import box_convert, roi_align
 
+from mmsgg.config.loading import load_config
 from mmsgg.errors import InputError, NonFiniteError
 from mmsgg.models import ImageFeatures, Queries
 from mmsgg.models.assigners import UNMATCHED
 from mmsgg.models.sgtr.assigner import Proposals, TripletAssigner
 from mmsgg.models.sgtr.lookups import RoILookup, Scene
 from mmsgg.models.sgtr.losses import PredicateCrossEntropy, PredicateFocalLoss, TripletEndLoss
+from mmsgg.models.sgtr.official import OfficialTripletAssigner
 from mmsgg.models.sgtr.structures import MatchedNodes, PredicateNodes, TrueTriplets
 from mmsgg.models.sgtr.temperature import CosineSoftmax
 from mmsgg.registry import MODELS
@@ -130,7 +132,9 @@ def assigner():
 
 def proposals_of(seed, name="Unified"):
     nodes, entities = scene(seed)
-    return Proposals(nodes.logits.sigmoid(), nodes.centres, neck(name).assemble(nodes, entities, 3))
+    return Proposals(
+        nodes.logits, nodes.logits.sigmoid(), nodes.centres, neck(name).assemble(nodes, entities, 3)
+    )
 
 
 @pytest.mark.parametrize("name", ["Unified", "No"])
@@ -150,6 +154,7 @@ def test_matching_equals_an_exhaustive_search(name, seed):
             key=lambda nodes: sum(row[node] for row, node in zip(plain, nodes, strict=True)),
         )
         assert match[layer, triplets].tolist() == list(best)
+    assert (match[:, 4] == UNMATCHED).all()  # The self-relation.
 
 
 def test_triplets_beyond_the_nodes_stay_unmatched():
@@ -170,6 +175,19 @@ def test_a_match_with_too_little_overlap_does_not_stand():
     expected = plain.where(worse > worse.mean(), UNMATCHED)
     assert torch.equal(matcher.assign(proposals, truth, samples), expected)
     assert matcher.assign(proposals, *truth_of([], [])).shape == (L, 0)
+
+
+def test_the_authors_matching_drops_one_of_two_triplets_that_land_on_a_node(monkeypatch):
+    truth, samples = truth_of([], [(0, 1, 2), (1, 2, 0), (2, 2, 0)])
+    cost = torch.full((1, 3, Q, 2), 5.0)
+    cost[0, 0, 2, 0], cost[0, 1, 2, 1], cost[0, 2, 3, 0], cost[0, 0, 0, 0] = 1, 2, 1, 3.5
+    cost[0, 1, 1, 0] = 4  # Entry 2 of the second triplet's row, which is taken for node 2's.
+    official, plain = OfficialTripletAssigner([{"type": "CentreCost"}]), assigner()
+    for matcher, nodes in (official, [UNMATCHED, 2, 3]), (plain, [2, 1, UNMATCHED]):
+        monkeypatch.setattr(matcher, "cost", lambda *_: cost)
+        assert matcher.assign(None, truth, samples).tolist() == [nodes]
+    match = torch.tensor([nodes])
+    assert (official.count(match), plain.count(match)) == (3, 2)
 
 
 def test_a_broken_cost_names_its_term_and_image():
@@ -221,21 +239,39 @@ def test_a_masked_triplet_is_neither_positive_nor_background(loss):
     assert (logits.grad[..., :P] < 0).nonzero().tolist() == [[0, 1, 1, 1], [1, 1, 3, 1]]
 
 
+@pytest.mark.parametrize(("name", "scale"), [("vg", 3.6), ("gqa", 0.5788)])
+def test_the_papers_focal_loss_scales_with_the_nodes_over_the_predicates(name, scale):
+    model, matched = load_config(f"sgtr_r101_{name}").model, matched_nodes()
+    logits = torch.randn(L, B, model.relation_head.num_queries, model.num_predicates)
+    loss = MODELS.build(model.relation_head.loss_predicate)(logits, matched)
+    matched.layer_weights.fill_(1)  # Its auxiliary layers count in full.
+    assert loss / PredicateFocalLoss()(logits, matched) == pytest.approx(scale, rel=1e-4)
+
+
 def test_softmax_predicates_reach_the_decoder_as_their_probabilities():
     logits = torch.randn(3, P + 1)
     odds = PredicateCrossEntropy().log_odds(logits)
     torch.testing.assert_close(odds.sigmoid(), logits.softmax(1)[:, :-1])
 
 
-def test_a_learnt_temperature_falls_within_hundreds_of_steps():
+def temperature_after_400_steps(**options):
     torch.manual_seed(0)
-    softmax, entities = CosineSoftmax(initial=1.0), torch.randn(1, 100, 32)
+    softmax, entities = CosineSoftmax(**options), torch.randn(1, 100, 32)
     optimiser = torch.optim.AdamW(softmax.parameters(), lr=8e-5)
     for _ in range(400):
         optimiser.zero_grad()
         (-softmax(entities[:, None, :1].expand(1, 2, 1, -1), entities)[..., 0].sum()).backward()
         optimiser.step()
-    assert (softmax.temperature() < 0.15).all()
+    return softmax.temperature()
+
+
+def test_a_learnt_temperature_falls_quickly_by_default_and_gradually_on_a_benchmark():
+    assert (temperature_after_400_steps() < 0.15).all()
+    head = load_config("sgtr-plus_r101_vg").model.relation_head
+    for part in head.neck, head.anchors:
+        assert temperature_after_400_steps(**part.temperature).tolist() == 2 * [
+            pytest.approx(0.91, abs=0.01)
+        ]
     assert math.isclose(CosineSoftmax(3e-3, rate=0).temperature()[0], 3e-3, rel_tol=1e-5)
     with pytest.raises(InputError, match="must be above"):
         CosineSoftmax(initial=0)
@@ -252,7 +288,7 @@ def test_roi_attention_equals_attention_over_roi_align_tokens(seed, padded):
     tokens, position = torch.randn(2, B, 42, D)
     features = ImageFeatures(tokens, position, padding.flatten(1) if padded else None, grid)
     lookup, query, anchors = RoILookup(D, 2, size=3), torch.randn(B, Q, D), boxes(B, Q)
-    result = lookup(query, Scene(features, None), anchors)
+    result = lookup(query, Scene(features, None, None), anchors)
     for image, (height, width) in enumerate(filled):
         corners = box_convert(anchors[image], "cxcywh", "xyxy") * torch.tensor([width, height] * 2)
         maps = (

@@ -8,7 +8,9 @@ import torch
 from mmsgg.config.loading import CONFIG_ROOT, load_config
 from mmsgg.errors import InputError
 from mmsgg.models import Queries
+from mmsgg.models.layers.attention import Attention
 from mmsgg.models.sgtr.queries import PairAnchors
+from mmsgg.models.sgtr.structures import giou
 from tests.helpers.tiny import batch, build, losses, sample, tiny_model
 
 HEADS = ["dsgg", "sgtr", "sgtr-plus"]
@@ -121,6 +123,37 @@ def test_candidates_pair_links_by_rank():
             order = links[image, :, node].argsort(descending=True)
             assert pair == order[:, rank].tolist()
             assert torch.equal(candidates.logits[row], output.nodes.logits[-1, image, node])
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_only_the_best_predicates_of_distinct_boxes_are_proposed(pooled):
+    model = model_of("sgtr", predicates_per_node=2, pool_predicates=pooled).eval()
+    head, output = model.relation_head, run(model, scenes())
+    logits, candidates = output.nodes.logits[-1, 1], head.candidates(output)[1]
+    least = logits.flatten().topk(64).values[-1] if pooled else logits.topk(2).values[:, -1:]
+    assert torch.equal(candidates.logits[::3], logits.where(logits >= least, -torch.inf))
+    overlaps = giou(*output.entities.boxes[1, candidates.pairs.T], aligned=True)
+    head.max_pair_overlap = overlaps.mean().item()
+    expected = candidates.logits.where(overlaps[:, None] < overlaps.mean(), -torch.inf)
+    assert torch.equal(head.candidates(output)[1].logits, expected)
+
+
+@pytest.mark.parametrize("head", HEADS[1:])
+def test_inner_dropout_reaches_every_attention_and_acts_only_in_training(head):
+    layer_cfg = {"num_heads": 4, "feedforward_dims": 16, "dropout": 0.0, "inner_dropout": 0.5}
+    model = model_of(head, layer_cfg=layer_cfg).eval()
+    assert {m.dropout for m in model.relation_head.modules() if isinstance(m, Attention)} == {0.5}
+    for training in False, True:
+        model.relation_head.train(training)
+        first, second = (run(model, data).nodes.logits for data in [scenes(), scenes()])
+        assert torch.equal(first, second) != training
+
+
+def test_shared_layers_are_stored_once_and_survive_a_copy():
+    head = deepcopy(model_of("sgtr", share_layers=True).relation_head)
+    first, second = head.layers
+    assert second.subject is first.subject and second.branches[1].norm is first.branches[0].norm
+    assert len({each.data_ptr() for each in head.state_dict().values()}) == len(head.state_dict())
 
 
 def test_without_assembling_the_indicators_are_the_entities():
