@@ -29,6 +29,12 @@ def test_scenes_are_skewed_and_sparse_as_real_data_is(scenes):
     assert set(pairs.values()) == {1, 2}
 
 
+def test_look_alike_scenes_have_one_class_each():
+    graphs = [generate_scene(np.random.default_rng(n), "a", look_alike=True)[1] for n in range(99)]
+    classes = [{entity.label for entity in graph.entities} for graph in graphs]
+    assert set(map(len, classes)) == {1} and set().union(*classes) == set(VOCABULARY.entities)
+
+
 def test_masks_are_the_visible_pixels_and_boxes_enclose_them(scenes):
     for picture, graph in scenes[:40]:
         pixels = [masks.decode(entity.mask, SIZE, SIZE) for entity in graph.entities]

@@ -22,7 +22,13 @@ SCENES_VERSION = 1
 
 
 def write_scenes(
-    folder: Path, train: int, val: int, test: int, seed: int = 0, stuff: bool = False
+    folder: Path,
+    train: int,
+    val: int,
+    test: int,
+    seed: int = 0,
+    stuff: bool = False,
+    look_alike: bool = False,
 ) -> None:
     """Writes a data set in our own format. A scene depends only on (seed, split, index)."""
     vocabulary = PANOPTIC_VOCABULARY if stuff else VOCABULARY
@@ -31,7 +37,7 @@ def write_scenes(
         graphs = []
         for index in range(count):
             rng = np.random.default_rng([seed, number, index])
-            picture, graph = generate_scene(rng, f"{split}_{index:05}")
+            picture, graph = generate_scene(rng, f"{split}_{index:05}", look_alike)
             if stuff:
                 add_stuff(rng, picture, graph)
             Image.fromarray(picture).save(
@@ -41,14 +47,17 @@ def write_scenes(
         write_annotations(folder / f"{split}.json", vocabulary, graphs)
 
 
-def cached_scenes(train: int, val: int, test: int, seed: int = 0, stuff: bool = False) -> Path:
+def cached_scenes(
+    train: int, val: int, test: int, seed: int = 0, stuff: bool = False, look_alike: bool = False
+) -> Path:
     """The folder of these scenes in the user's cache, written if it is not there."""
     cache = cache_folder()
-    folder = cache / f"scenes-v{SCENES_VERSION}-{train}-{val}-{test}-{seed}{'-stuff' * stuff}"
+    kind = "-stuff" * stuff + "-look-alike" * look_alike
+    folder = cache / f"scenes-v{SCENES_VERSION}-{train}-{val}-{test}-{seed}{kind}"
     if not folder.is_dir():
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            write_scenes(Path(scratch, "scenes"), train, val, test, seed, stuff)
+            write_scenes(Path(scratch, "scenes"), train, val, test, seed, stuff, look_alike)
             with suppress(OSError):  # Another process finished the same scenes first.
                 Path(scratch, "scenes").rename(folder)
     return folder
@@ -58,7 +67,8 @@ def cached_scenes(train: int, val: int, test: int, seed: int = 0, stuff: bool = 
 class ScenesDataset(SceneGraphDataset):
     """The built-in scenes, `sizes` of them in train, val and test, unless `data_root` is given.
 
-    `stuff` puts a sky and a ground behind the same shapes, for panoptic models.
+    `stuff` puts a sky and a ground behind the same shapes, for panoptic models. With
+    `look_alike`, all shapes of a scene have one class, so that only their places tell them apart.
     """
 
     def __init__(
@@ -67,7 +77,8 @@ class ScenesDataset(SceneGraphDataset):
         sizes: tuple[int, int, int] = SIZES,
         scene_seed: int = 0,
         stuff: bool = False,
+        look_alike: bool = False,
         **kwargs: Any,
     ) -> None:
-        data_root = data_root or str(cached_scenes(*sizes, scene_seed, stuff))
+        data_root = data_root or str(cached_scenes(*sizes, scene_seed, stuff, look_alike))
         super().__init__(data_root=data_root, **kwargs)

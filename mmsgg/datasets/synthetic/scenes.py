@@ -43,10 +43,15 @@ class _Shape:
     visible: np.ndarray
 
 
-def generate_scene(rng: np.random.Generator, name: str) -> tuple[np.ndarray, SceneGraph]:
-    """A picture [SIZE, SIZE, 3] of 3 to 6 shapes, and its graph, with at least one relation."""
+def generate_scene(
+    rng: np.random.Generator, name: str, look_alike: bool = False
+) -> tuple[np.ndarray, SceneGraph]:
+    """An image [SIZE, SIZE, 3] of 3 to 6 shapes, and its graph, with at least one relation."""
+    classes = VOCABULARY.entities
+    if look_alike:
+        classes = (classes[rng.integers(len(classes))],)
     while True:
-        shapes = _arrange(rng)
+        shapes = _arrange(rng, classes)
         entities = [mask_entity(shape.label, shape.visible) for shape in shapes]
         relations = find_relations([entity.bbox for entity in entities])
         if relations:
@@ -66,12 +71,14 @@ def generate_scene(rng: np.random.Generator, name: str) -> tuple[np.ndarray, Sce
     return picture, graph
 
 
-def _arrange(rng: np.random.Generator) -> list[_Shape]:
+def _arrange(rng: np.random.Generator, classes: tuple[str, ...]) -> list[_Shape]:
     """Shapes in the order of drawing, each hiding a part of those before it at most."""
     shapes: list[_Shape] = []
     count = rng.integers(3, 7)
-    while len(shapes) < count:
-        label = VOCABULARY.entities[rng.integers(len(SHAPES))]
+    # Shapes of one class may not touch, so there may be no room for them all.
+    tries = 100 if len(classes) == 1 else math.inf
+    while len(shapes) < count and (tries := tries - 1):
+        label = classes[rng.integers(len(classes))]
         box, host = _propose(rng, shapes)
         if min(box) < 0 or max(box) > SIZE or _crowds(box, label, shapes, host):
             continue
