@@ -1,21 +1,24 @@
 """The adapter for mmdet's Mask2Former. Things and stuff alike are entities."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from mmdet.models.backbones.resnet import Bottleneck
 from mmdet.structures import DetDataSample, SampleList
 from mmdet.structures.bbox import bbox_xyxy_to_cxcywh
 from mmengine.config import ConfigDict
+from mmengine.dist import broadcast
 from torch import Tensor
 
 from mmsgg.graph import Vocabulary
 from mmsgg.inference.panoptic import PanopticRule, unpadded_grid
 from mmsgg.models.adapters.base import TrainingAdapter
 from mmsgg.models.adapters.mask_losses import MaskOutputs, mask_cost, mask_losses
-from mmsgg.models.assigners import solve
-from mmsgg.models.structures import ImageFeatures, Queries
+from mmsgg.models.adapters.query_selection import SpareQueries
+from mmsgg.models.assigners import solve_all
+from mmsgg.models.structures import ImageFeatures, Queries, TrainingStart
 from mmsgg.registry import MODELS
-from mmsgg.upstream.meshgrid import silence_meshgrid
 from mmsgg.upstream.recomputing import recompute_in_backward
 
 
@@ -24,7 +27,7 @@ class Mask2FormerAdapter(TrainingAdapter):
     """Runs Mask2Former's layers without ever holding a full mask for every query and layer.
 
     With `train_cfg.num_points=None`, costs and losses use every cell of the mask grid in place
-    of random points, which suits small pictures.
+    of random points, which suits small images.
 
     Args:
         no_object_weight: of unmatched queries in the class loss.
@@ -33,7 +36,10 @@ class Mask2FormerAdapter(TrainingAdapter):
             blocks, and compute them again in the backward pass.
     """
 
+    detectors = ("Mask2Former",)
     gives_masks = True
+    #: Set on the first rank by a checkpoint that has more queries than the model.
+    spare_queries: SpareQueries | None = None
 
     def __init__(
         self,
@@ -51,7 +57,6 @@ class Mask2FormerAdapter(TrainingAdapter):
         detector.panoptic_head.loss_cls.class_weight = [1.0] * num_classes + [no_object_weight]
         detector.panoptic_fusion_head = ConfigDict(type="MaskFormerFusionHead", **sizes)
         self.detector = MODELS.build(detector)
-        silence_meshgrid()
         self.head = self.detector.panoptic_head
         if recompute:
             # A norm that follows the batch would count it twice.
@@ -64,6 +69,13 @@ class Mask2FormerAdapter(TrainingAdapter):
 
     def set_vocabulary(self, vocabulary: Vocabulary) -> None:
         self.panoptic = self.panoptic.naming(vocabulary)
+
+    def prepare(self, dataset: Any, start: TrainingStart) -> None:
+        if self.spare_queries:
+            self.spare_queries.keep_best(self, dataset, start.smoke)
+            self.spare_queries = None
+        for table in self.head.query_embed, self.head.query_feat:
+            broadcast(table.weight.data)
 
     def queries(self, inputs: Tensor, samples: SampleList) -> Queries:
         maps = self.detector.extract_feat(inputs.contiguous(memory_format=torch.channels_last))
@@ -95,10 +107,8 @@ class Mask2FormerAdapter(TrainingAdapter):
     def loss(
         self, queries: Queries, costs: list[Tensor], matches: list[Tensor], samples: SampleList
     ) -> dict[str, Tensor]:
-        every = [
-            torch.stack([*map(solve, cost[:-1]), last])
-            for cost, last in zip(costs, matches, strict=True)
-        ]
+        earlier = solve_all([cost[:-1] for cost in costs])
+        every = [torch.cat([own, last[None]]) for own, last in zip(earlier, matches, strict=True)]
         return mask_losses(self.head, queries.raw, every, samples)
 
     def _level(self, level: int, memory: Tensor) -> ImageFeatures:
@@ -124,28 +134,28 @@ class Mask2FormerAdapter(TrainingAdapter):
         embeddings = [head.mask_embed(states[-1])]
         for number, layer in enumerate(decoder.layers):
             level = levels[number % len(levels)]
-            hidden = embeddings[-1].detach() @ shrunk[number % len(levels)] < 0
-            hidden &= ~hidden.all(-1, keepdim=True)  # A query with an empty mask looks everywhere.
+            mask = embeddings[-1].detach() @ shrunk[number % len(levels)] < 0
+            mask &= ~mask.all(-1, keepdim=True)  # A query with an empty mask looks everywhere.
             query = layer(
                 query=query,
                 key=level.tokens,
                 value=level.tokens,
                 query_pos=head.query_embed.weight.expand_as(query),
                 key_pos=level.position,
-                cross_attn_mask=_for_each_head(hidden, head.num_heads),
+                cross_attn_mask=_for_each_head(mask, head.num_heads),
             )
             states.append(decoder.post_norm(query))
             embeddings.append(head.mask_embed(states[-1]))
         return torch.stack(states), torch.stack(embeddings)
 
 
-def _for_each_head(hidden: Tensor, heads: int) -> Tensor:
+def _for_each_head(mask: Tensor, heads: int) -> Tensor:
     """Attention masks [B, N, K] as torch takes them. It shares that of a lone image itself."""
-    return hidden[0] if len(hidden) == 1 else hidden.repeat_interleave(heads, dim=0)
+    return mask[0] if len(mask) == 1 else mask.repeat_interleave(heads, dim=0)
 
 
 def _box_around(logits: Tensor, sample: DetDataSample, padded: tuple[int, int]) -> Tensor:
-    """[N, 4] the corners of masks [N, h, w], as fractions of the image; zeros for an empty one."""
+    """The corners [N, 4] of masks [N, h, w], as fractions of the image; zeros for an empty one."""
     height, width = unpadded_grid(logits.shape[1:], sample.img_shape[:2], padded)
     ends = []
     for axis, side in (1, width), (2, height):

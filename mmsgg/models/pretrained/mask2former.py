@@ -1,9 +1,12 @@
-"""Weights from a Mask2Former checkpoint that stock mmdet saved or published."""
+"""Weights from a trained Mask2Former, as mmdet or `transformers` saves it."""
 
+import hashlib
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from http.client import HTTPException
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlparse
 
@@ -12,33 +15,61 @@ from mmengine.logging import print_log
 from torch import Tensor
 
 from mmsgg.errors import DownloadError, InputError
+from mmsgg.models.adapters.query_selection import SpareQueries
 from mmsgg.models.pretrained.loading import carry_rows, load_strictly, report_rows
+from mmsgg.models.pretrained.mask2former_hub import read_hub_mask2former
 from mmsgg.registry import TASK_UTILS
 from mmsgg.upstream.pickles import load_pickle
 
 CLASS_LAYER = "panoptic_head.cls_embed"
-QUERY_TABLES = ("panoptic_head.query_embed.weight", "panoptic_head.query_feat.weight")
+QUERY_TABLES = ("panoptic_head.query_embed", "panoptic_head.query_feat")
+OPTION = "--cfg-options model.pretrained.checkpoint"
 
 
-def fetch(checkpoint: str) -> Path:
-    """A local file, or a URL's copy in torch's cache, where mmdet keeps its downloads too."""
-    url = urlparse(checkpoint)
-    if url.scheme not in ("http", "https"):
-        if not (path := Path(checkpoint).expanduser()).is_file():
-            raise InputError(f"model.pretrained.checkpoint: {checkpoint}: no such file")
+def read_checkpoint(checkpoint: str) -> tuple[dict[str, Tensor], Sequence[str] | None]:
+    """The detector's weights under mmdet's names, and the class names that come with them."""
+    path = Path(checkpoint).expanduser()
+    if urlparse(checkpoint).scheme in ("http", "https"):
+        path = _download(checkpoint)
+    elif path.is_dir() or (not path.exists() and re.fullmatch(r"[\w-]+/[\w-]+", checkpoint)):
+        advice = (
+            f"Without a network, copy the model's files into a folder, and pass {OPTION}=FOLDER"
+        )
+        return read_hub_mask2former(str(path) if path.is_dir() else checkpoint, advice)
+    elif not path.is_file():
+        raise InputError(f"model.pretrained.checkpoint: {checkpoint}: no such file")
+    content = load_pickle(path, with_logs=True)
+    stored, meta = content.get("state_dict", content), content.get("meta", {})
+    weights = {k.removeprefix("module."): v for k, v in stored.items() if torch.is_tensor(v)}
+    names = meta | (meta.get("dataset_meta") or {})
+    return weights, names.get("classes") or names.get("CLASSES")
+
+
+def _download(url: str) -> Path:
+    """The file's copy in torch's cache, where mmdet keeps its downloads too."""
+    path = Path(torch.hub.get_dir(), "checkpoints", Path(urlparse(url).path).name)
+    if path.is_file():
         return path
-    path = Path(torch.hub.get_dir(), "checkpoints", Path(url.path).name)
-    if not path.is_file():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # OpenMMLab ends each name with the start of the file's SHA-256.
-        digest = re.search(r"-([0-9a-f]{8})$", path.stem)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent) as scratch:
+        fresh = Path(scratch, path.name)
         try:
-            torch.hub.download_url_to_file(checkpoint, str(path), digest[1] if digest else None)
-        except (OSError, HTTPException, RuntimeError) as error:
+            torch.hub.download_url_to_file(url, str(fresh))
+            load_pickle(fresh, with_logs=True)  # A cut or foreign file must not enter the cache.
+        except (OSError, HTTPException, InputError) as error:
             raise DownloadError(
-                f"cannot download {checkpoint} ({error}). Without a network, copy that file to "
-                f"{path.parent}, or pass --cfg-options model.pretrained.checkpoint=FILE"
+                f"cannot download {url} ({error}). Copy that file to {path.parent}, or pass "
+                f"{OPTION}=FILE. For a Swin backbone, FILE may be a model on huggingface.co, such "
+                "as facebook/mask2former-swin-large-coco-panoptic"
             ) from error
+        fresh.replace(path)
+    # OpenMMLab's names end with the start of a SHA-256. mmdet never checks it, so it may be stale.
+    if stated := re.search(r"-([0-9a-f]{8})$", path.stem):
+        with path.open("rb") as file:
+            if not hashlib.file_digest(file, "sha256").hexdigest().startswith(stated[1]):
+                print_log(
+                    f"{path} is whole, but its hash is not its name's", "current", logging.WARNING
+                )
     return path
 
 
@@ -46,13 +77,14 @@ def fetch(checkpoint: str) -> Path:
 class MMDetMask2Former:
     """A trained Mask2Former. Classes keep their weights by name, so their order cannot go wrong.
 
-    Where the file has more queries than the model, the first ones are kept.
-
     Args:
-        checkpoint: a path or a URL.
+        checkpoint: the path or URL of mmdet's file, or a `transformers` model with a Swin
+            backbone, as its name on huggingface.co or its folder.
         synonyms: from the data's class names to the checkpoint's.
         classes: the checkpoint's names, in order. By default those that it stores or, if it
             stores none and has as many classes, those of mmdet's COCO panoptic data set.
+        selection_images: if the checkpoint has more queries than the model, training keeps those
+            that best match the entities of this many images. With 0 it keeps the first ones.
     """
 
     def __init__(
@@ -60,50 +92,51 @@ class MMDetMask2Former:
         checkpoint: str,
         synonyms: Mapping[str, str] | None = None,
         classes: Sequence[str] | None = None,
+        selection_images: int = 500,
     ) -> None:
         self.checkpoint = checkpoint
         self.synonyms = dict(synonyms or {})
         self.classes = classes
+        self.selection_images = selection_images
 
     def load_into(self, model: Any) -> None:
-        path = fetch(self.checkpoint)
+        weights, stated = read_checkpoint(self.checkpoint)
         if model.vocabulary is None:
-            raise InputError(f"classes carry over from {path} by name: call set_vocabulary")
-        content = load_pickle(path, with_logs=True)
-        stored = content.get("state_dict", content)
-        weights = {k.removeprefix("module."): v for k, v in stored.items() if torch.is_tensor(v)}
+            raise InputError(
+                f"classes carry over from {self.checkpoint} by name: call set_vocabulary"
+            )
         if all(f"{CLASS_LAYER}.{part}" in weights for part in ("weight", "bias")):
-            known = self._source_classes(content, len(weights[f"{CLASS_LAYER}.bias"]) - 1, path)
-            self._carry_classes(weights, known, model.vocabulary.entities, path.name)
-        wanted = model.detector.panoptic_head.num_queries
-        for name in weights.keys() & QUERY_TABLES:
-            if len(weights[name]) > wanted:
-                print_log(
-                    f"{name} keeps the first {wanted} of {len(weights[name])} rows", "current"
-                )
-                weights[name] = weights[name][:wanted]
-        load_strictly(model.detector, weights, str(path))
+            known = self._source_classes(stated, len(weights[f"{CLASS_LAYER}.bias"]) - 1)
+            self._carry_classes(weights, known, model.vocabulary.entities)
+        spare, wanted = {}, model.detector.panoptic_head.num_queries
+        for table in QUERY_TABLES:
+            if len(rows := weights.get(f"{table}.weight", torch.empty(0))) > wanted:
+                spare[model.detector.get_submodule(table)] = rows
+                weights[f"{table}.weight"] = rows[:wanted]
+        own = model.detector.state_dict()
+        indices = [name for name in own if name.endswith("relative_position_index")]
+        load_strictly(model.detector, weights, self.checkpoint, fresh=indices)
+        if spare and self.selection_images:
+            images = self.selection_images
+            model.adapter.spare_queries = SpareQueries(spare, model.data_preprocessor, images)
 
-    def _source_classes(self, content: dict, count: int, path: Path) -> Sequence[str]:
+    def _source_classes(self, stated: Sequence[str] | None, count: int) -> list[str]:
         from mmdet.datasets import CocoPanopticDataset  # Slow to import, and seldom needed.
 
-        meta = content.get("meta", {})
-        names = meta | (meta.get("dataset_meta") or {})
-        stated = self.classes or names.get("classes") or names.get("CLASSES")
-        known = stated or CocoPanopticDataset.METAINFO["classes"]
+        known = self.classes or stated or CocoPanopticDataset.METAINFO["classes"]
         if not isinstance(known, list | tuple) or len(known) != count:
             raise InputError(
-                f"{path} has {count} classes, and does not name that many. List their names, "
-                "in order, as model.pretrained.classes"
+                f"{self.checkpoint} has {count} classes, and does not name that many. List their "
+                "names, in order, as model.pretrained.classes"
             )
-        return known
+        return [str(name).strip() for name in known]  # mmdet 2 has a " truck".
 
     def _carry_classes(
-        self, weights: dict[str, Tensor], known: Sequence[str], names: Sequence[str], source: str
+        self, weights: dict[str, Tensor], known: Sequence[str], names: Sequence[str]
     ) -> None:
-        wanted = [self.synonyms.get(name, name) for name in names]
+        wanted = [self.synonyms.get(name, name).strip() for name in names]
         rows = {row: known.index(name) for row, name in enumerate(wanted) if name in known}
-        report_rows(names, rows, "classes", source)
+        report_rows(names, rows, "classes", Path(self.checkpoint).name)
         for name in f"{CLASS_LAYER}.weight", f"{CLASS_LAYER}.bias":
             # A new class starts as the average one, and "no object" stays last.
             average = weights[name][:-1].mean(0)

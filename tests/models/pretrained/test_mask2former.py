@@ -14,7 +14,10 @@ from mmengine.runner import Runner
 from mmsgg.engine.training import shorten_to_smoke_test, train
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
+from mmsgg.models.adapters.query_selection import cheapest_columns
 from mmsgg.models.pretrained.mask2former import MMDetMask2Former
+from mmsgg.models.structures import TrainingStart
+from mmsgg.registry import DATASETS
 from mmsgg.upstream.pickles import load_pickle
 from tests.helpers.panoptic import (
     HEAD,
@@ -101,7 +104,15 @@ def test_a_new_class_starts_as_the_average_and_a_synonym_carries_over(stock, sav
     torch.testing.assert_close(model.detector.panoptic_head.cls_embed.weight, expected)
 
 
-def test_the_first_queries_are_kept_and_too_few_are_an_error(stock, saved):
+def test_a_class_keeps_its_weights_although_the_file_names_it_with_a_space(stock, saved, tmp_path):
+    names = [f" {name}" for name in VOCABULARY.entities]
+    path = edited(saved, tmp_path / "a.pth", lambda file: file.update(meta={"CLASSES": names}))
+    MMDetMask2Former(path).load_into(model := panoptic_model())
+    ours, theirs = (each.panoptic_head.cls_embed.weight for each in (model.detector, stock))
+    assert torch.equal(ours, theirs)
+
+
+def test_without_data_the_first_queries_are_kept_and_too_few_are_an_error(stock, saved):
     model = panoptic_model(**{f"{HEAD}.num_queries": 8})
     MMDetMask2Former(str(saved)).load_into(model)
     for table in "query_feat", "query_embed":
@@ -109,6 +120,29 @@ def test_the_first_queries_are_kept_and_too_few_are_an_error(stock, saved):
         assert torch.equal(kept, source[:8])
     with pytest.raises(InputError, match=r"another shape for panoptic_head\.query_embed"):
         MMDetMask2Former(str(saved)).load_into(panoptic_model(**{f"{HEAD}.num_queries": 32}))
+
+
+def test_training_keeps_the_queries_that_match_the_data_wherever_they_stand(stock, saved, tmp_path):
+    def fill_the_first_half_with_copies(content):
+        for name in "query_feat", "query_embed":
+            rows = content["state_dict"][f"panoptic_head.{name}.weight"]
+            content["state_dict"][f"panoptic_head.{name}.weight"] = rows[[0] * 16 + [*range(16)]]
+
+    path = edited(saved, tmp_path / "a.pth", fill_the_first_half_with_copies)
+    model = panoptic_model(**{f"{HEAD}.num_queries": 4})
+    MMDetMask2Former(path).load_into(model)
+    table = model.detector.panoptic_head.query_feat.weight
+    assert len(table.unique(dim=0)) == 1
+    dataset = DATASETS.build(tiny_config(name=NAME).train_dataloader.dataset)
+    model.adapter.prepare(dataset, TrainingStart())
+    assert model.detector.panoptic_head.query_feat.weight is table and model.detector.training
+    is_row = (table[:, None] == stock.panoptic_head.query_feat.weight).all(-1)
+    assert len(table.unique(dim=0)) == 4 and is_row.any(1).all()
+
+
+def test_a_rare_specialist_is_worth_more_than_a_copy_of_a_common_query():
+    costs = torch.tensor([[0.0, 0.1, 9.0, 5.0]] * 3 + [[9.0, 9.0, 0.0, 5.0]])
+    assert cheapest_columns(costs, 2) == [0, 2]
 
 
 @pytest.mark.parametrize("key", ["backbone.conv1.weight", "panoptic_head.cls_embed.bias"])
@@ -162,12 +196,21 @@ def test_a_download_is_checked_and_cached(saved, server, tmp_path):
     name = f"model-{hashlib.sha256(content).hexdigest()[:8]}.pth"
     (tmp_path / name).write_bytes(content[:-1])
     source, model = MMDetMask2Former(f"{server}/{name}"), panoptic_model()
-    with pytest.raises(InputError, match="invalid hash"):
+    with pytest.raises(InputError, match=r"cannot download .*facebook/mask2former"):
         source.load_into(model)
+    assert not list(tmp_path.glob("cache/hub/checkpoints/*"))
     (tmp_path / name).write_bytes(content)
     source.load_into(model)
     (tmp_path / name).unlink()
     source.load_into(model)
+
+
+def test_a_whole_download_is_used_although_its_name_has_a_stale_hash(
+    stock, saved, server, tmp_path
+):
+    (tmp_path / "model-00000000.pth").write_bytes(saved.read_bytes())
+    MMDetMask2Former(f"{server}/model-00000000.pth").load_into(model := panoptic_model())
+    assert torch.equal(model.detector.backbone.conv1.weight, stock.backbone.conv1.weight)
 
 
 def test_weights_that_cannot_be_fetched_stop_a_run_but_not_a_smoke_test(server, tmp_path):
