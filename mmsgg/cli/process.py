@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import warnings
 
 # glibc's `mallopt` settings, and their values in bytes.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -18,6 +19,8 @@ def tune_process() -> None:
     # they pin gigabytes.
     os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
+    # mmdet calls it without `indexing`. The default that it relies on has not changed.
+    warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
     # glibc hands each large tensor back to the system, which clears every page for the next one.
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

@@ -13,6 +13,7 @@ from mmsgg.graph.arrays import Columns, Relations
 from mmsgg.inference.backends import Proposals, Request, Sizes
 from mmsgg.inference.postprocessing import Decoded, Postprocessor
 from mmsgg.models.structures import Candidates, Queries
+from mmsgg.models.transfers import to_host, upload, uploading_ahead
 
 MAX_PAIRS = 128 * 128  # Far more than any list reaches, so only a large model is pruned at all.
 
@@ -45,20 +46,17 @@ def image_tensors(
 def _pair_scores(
     candidates: Candidates, labels: Tensor, scores: Tensor, post: Postprocessor, request: Request
 ) -> Tensor:
-    """[K] the score of each pair's best triplet, among those that the request allows."""
+    """The score [K] of each pair's best triplet, among those that the request allows."""
     pairs = candidates.pairs
-    logits, weights = post.decoder.factors(
-        pairs, candidates.logits, candidates.weights, scores, post.counts
-    )
+    with uploading_ahead(scores):
+        logits, weights = post.decoder.factors(
+            pairs, candidates.logits, candidates.weights, scores, post.counts
+        )
     if request.predicates is not None and not request.predicates.all():
-        logits = logits[:, _uploaded(request.predicates.nonzero()[0], logits)]
+        logits = logits[:, upload(request.predicates.nonzero()[0], labels)]
     if request.classes is not None and not request.classes.all():
-        weights = weights * _uploaded(request.classes, logits)[labels][pairs].all(1)
+        weights = weights * upload(request.classes, logits, torch.bool)[labels][pairs].all(1)
     return logits.amax(1).sigmoid() * weights * (pairs[:, 0] != pairs[:, 1])
-
-
-def _uploaded(array: np.ndarray, like: Tensor) -> Tensor:
-    return torch.from_numpy(array).to(like.device, non_blocking=True)
 
 
 def to_proposals(images: Sequence[Tensors], samples: Sequence[DetDataSample]) -> list[Proposals]:
@@ -72,12 +70,11 @@ def to_proposals(images: Sequence[Tensors], samples: Sequence[DetDataSample]) ->
 
 
 def _on_host(tensors: list[Tensor]) -> Iterator[np.ndarray]:
-    flat = [tensor.detach().float().flatten() for tensor in tensors]
-    if flat and not flat[0].is_cpu:  # As one tensor, since the host waits for each copy.
-        flat = list(torch.cat(flat).cpu().split([len(each) for each in flat]))
-    for tensor, values in zip(tensors, flat, strict=True):
-        array = values.numpy().reshape(tensor.shape)
-        yield array if tensor.is_floating_point() else array.astype(np.int64)
+    widened = [
+        each.float() if each.is_floating_point() else each.to(torch.long, copy=True)
+        for each in tensors
+    ]
+    return (each.numpy() for each in to_host(widened))
 
 
 def _sizes(sample: Any) -> Sizes:

@@ -20,12 +20,13 @@ from mmsgg.inference.backends import Capabilities, Proposals, Request
 from mmsgg.inference.decoder import GraphDecoder
 from mmsgg.inference.postprocessing import Postprocessor
 from mmsgg.models.accelerate.fused import fuse
-from mmsgg.models.adapters.base import true_corners
-from mmsgg.models.assigners import UNMATCHED, solve
+from mmsgg.models.adapters.base import check_adapter, true_corners
+from mmsgg.models.assigners import UNMATCHED, solve_all
 from mmsgg.models.boundary import Tensors, image_tensors, set_predictions, to_proposals
-from mmsgg.models.finite import check_losses
+from mmsgg.models.finite import check_losses, naming_costs
 from mmsgg.models.hypotheses import real_pairs
 from mmsgg.models.structures import Candidates, Queries
+from mmsgg.models.transfers import to_host
 from mmsgg.registry import MODELS, TASK_UTILS
 
 TASK_UTILS.register_module(module=GraphDecoder)
@@ -49,8 +50,9 @@ class SceneGraphModel(BaseModel):
 
     def __init__(
         self,
+        *,
         detector: dict,
-        adapter: dict,
+        adapter: dict | None = None,
         relation_head: dict,
         decoder: dict,
         num_classes: int,
@@ -66,6 +68,9 @@ class SceneGraphModel(BaseModel):
         # mmdet builds nested parts from the default scope, and writes into their configs.
         with DefaultScope.overwrite_default_scope("mmsgg"):
             super().__init__(data_preprocessor)
+            if "non_blocking" not in (data_preprocessor or {}):  # Safe on CUDA; see `upload`.
+                self.data_preprocessor._non_blocking = torch.cuda.is_available()
+            check_adapter(adapter, detector)
             parts = {"detector": ConfigDict(**deepcopy(detector)), "num_classes": num_classes}
             self.adapter = MODELS.build(adapter, default_args=parts)
             self.detector = fuse(self.adapter.detector)
@@ -106,6 +111,7 @@ class SceneGraphModel(BaseModel):
             )
         self.vocabulary = vocabulary
         self.adapter.set_vocabulary(vocabulary)
+        self.relation_head.set_vocabulary(vocabulary)
         self.predicate_counts.copy_(torch.as_tensor(predicate_counts))
 
     @property
@@ -150,13 +156,18 @@ class SceneGraphModel(BaseModel):
     def loss(self, inputs: Tensor, samples: SampleList) -> dict[str, Tensor]:
         """Matches once, and computes the entity and the relation losses under that matching."""
         queries, output = self.run_network(inputs, samples)
-        with torch.autocast(inputs.device.type, enabled=False):
+        with torch.autocast(inputs.device.type, enabled=False), naming_costs():
             costs = self.adapter.costs(queries, samples)
             matches = self.relation_head.assign(output, [cost[-1] for cost in costs], samples)
             losses = self.adapter.loss(queries, costs, matches, samples)
             losses |= self.relation_head.loss(output, matches, samples)
         check_losses(losses, samples, queries, output)
         return losses
+
+    def parse_losses(self, losses: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+        """As MMEngine's, with the terms on the CPU, since its logging reads them one by one."""
+        total, terms = super().parse_losses(losses)
+        return total, dict(zip(terms, to_host(list(terms.values())), strict=True))
 
     def predict(self, inputs: Tensor, samples: SampleList) -> SampleList:
         """Sets `pred_instances` and `pred_relations` on each sample, in the original pixels."""
@@ -180,22 +191,14 @@ class SceneGraphModel(BaseModel):
         Only images of one size run together. Padding leaks into convolutions, and would make a
         graph depend on the rest of its batch.
         """
-        by_shape, tensors = defaultdict(list), dict[int, Tensors]()
-        for index, sample in enumerate(samples):
-            shape = tuple(sample.get("pad_shape", inputs.shape[-2:]))
-            sample.set_metainfo({"batch_input_shape": shape})
-            by_shape[shape].append(index)
-        for (height, width), indices in by_shape.items():
-            group = [samples[index] for index in indices]
-            images = torch.stack([inputs[index, :, :height, :width] for index in indices])
-            if task == "sgdet":
-                found = list(self._tensors(self.detect(images, group), group, request))
-            else:
-                queries, found = self.adapter.queries(images, group), []
-                for index, sample in enumerate(group):
-                    given = self._given(queries, index, sample, task == "predcls")
-                    found += self._tensors(given, [sample], request)
-            tensors.update(zip(indices, found, strict=True))
+        tensors = dict[int, Tensors]()
+        if task == "sgdet":
+            for indices, images, group in _groups_of_one_size(inputs, samples):
+                found = self._tensors(self.detect(images, group), group, request)
+                tensors.update(zip(indices, found, strict=True))
+        else:
+            for index, given in self._given(inputs, samples, task == "predcls"):
+                (tensors[index],) = self._tensors(given, [samples[index]], request)
         return to_proposals([tensors[index] for index in range(len(samples))], samples)
 
     def detect(self, inputs: Tensor, samples: SampleList) -> Queries:
@@ -226,22 +229,49 @@ class SceneGraphModel(BaseModel):
                 tensors["attention"] = self.relation_head.attention_maps(output, index, sample)
             yield tensors
 
-    def _given(self, queries: Queries, index: int, sample: DetDataSample, named: bool) -> Queries:
-        """PredCls and SGCls for a detector that cannot take boxes as input.
+    def _given(
+        self, inputs: Tensor, samples: SampleList, named: bool
+    ) -> Iterator[tuple[int, Queries]]:
+        """PredCls and SGCls for a detector that cannot take boxes as input: each image's index,
+        and the queries that match its given entities."""
+        places, costs = [], []
+        for indices, images, group in _groups_of_one_size(inputs, samples):
+            queries = self.adapter.queries(images, group)
+            places += [(index, queries, row) for row, index in enumerate(indices)]
+            with torch.autocast(inputs.device.type, enabled=False):
+                costs += [self.adapter.given_cost(queries, *s, named) for s in enumerate(group)]
+        for (index, queries, row), match in zip(places, solve_all(costs), strict=True):
+            yield index, _as_given(queries, row, match, samples[index], named)
 
-        Queries are matched to the given boxes, and keep their features but take those boxes and,
-        if `named`, those labels. Entities beyond the number of queries are left out.
-        """
-        with torch.autocast(queries.boxes.device.type, enabled=False):
-            match = solve(self.adapter.given_cost(queries, index, sample, named))
-        given, boxes = sample.gt_instances, bbox_xyxy_to_cxcywh(true_corners(sample))
-        if len(match) > queries.boxes.shape[1]:
-            found = match != UNMATCHED
-            match, given, boxes = match[found], given[found], boxes[found]
-        probabilities = queries.probabilities[index, match]
-        if named:
-            probabilities = F.one_hot(given.labels, probabilities.shape[1]).float()
-        x, y = sample.scale_factor
-        pixels = torch.stack([given.bboxes[:, 0::2] / x, given.bboxes[:, 1::2] / y], 2).flatten(1)
-        features = queries.features[index, match]
-        return Queries(features[None], probabilities[None], boxes[None], given_boxes=pixels[None])
+
+def _groups_of_one_size(
+    inputs: Tensor, samples: SampleList
+) -> Iterator[tuple[list[int], Tensor, SampleList]]:
+    """The indices, the pixels without the batch's padding, and the samples of each group."""
+    by_shape = defaultdict(list)
+    for index, sample in enumerate(samples):
+        shape = tuple(sample.get("pad_shape", inputs.shape[-2:]))
+        sample.set_metainfo({"batch_input_shape": shape})
+        by_shape[shape].append(index)
+    for (height, width), indices in by_shape.items():
+        images = torch.stack([inputs[index, :, :height, :width] for index in indices])
+        yield indices, images, [samples[index] for index in indices]
+
+
+def _as_given(
+    queries: Queries, row: int, match: Tensor, sample: DetDataSample, named: bool
+) -> Queries:
+    """The queries `match` [M] of image `row` keep their features, but take the sample's boxes and,
+    if `named`, its labels. Entities beyond the number of queries are left out."""
+    given, boxes = sample.gt_instances, bbox_xyxy_to_cxcywh(true_corners(sample))
+    if len(match) > queries.boxes.shape[1]:
+        found = match != UNMATCHED
+        match, given, boxes = match[found], given[found], boxes[found]
+    probabilities = queries.probabilities[row, match]
+    if named:
+        probabilities = F.one_hot(given.labels, probabilities.shape[1]).float()
+    x, y = sample.scale_factor
+    pixels = torch.stack([given.bboxes[:, 0::2] / x, given.bboxes[:, 1::2] / y], 2).flatten(1)
+    features = queries.features[row, match]
+    batch = features[None], probabilities[None], boxes[None]
+    return Queries(*batch, given_boxes=pixels[None], names=queries.names)

@@ -8,7 +8,8 @@ from mmdet.structures import DetDataSample, SampleList
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
-from mmsgg.models.assigners import solve
+from mmsgg.graph import Vocabulary
+from mmsgg.models.assigners import solve_all
 from mmsgg.models.structures import Candidates, Queries, TrainingStart
 from mmsgg.registry import MODELS
 
@@ -35,6 +36,9 @@ class RelationHead(BaseModule):
         self.num_classes = num_classes
         self.num_predicates = num_predicates
 
+    def set_vocabulary(self, vocabulary: Vocabulary) -> None:
+        """Tells the head what its classes and predicates are, once the model knows."""
+
     def prepare(self, dataset: Any, start: TrainingStart) -> None:
         """Offers the training dataset on every rank, before step 1 of a run that is not resumed."""
 
@@ -52,7 +56,7 @@ class RelationHead(BaseModule):
 
     def assign(self, output: Any, costs: list[Tensor], samples: SampleList) -> list[Tensor]:
         """From each image's [M, N] entity cost, each entity's query [M], or UNMATCHED."""
-        return [solve(cost) for cost in costs]
+        return solve_all(costs)
 
     @abstractmethod
     def loss(self, output: Any, matches: list[Tensor], samples: SampleList) -> dict[str, Tensor]:

@@ -47,6 +47,7 @@ class Queries:
         masks: [B, N, h, w] a mask model's logits over the padded image. They are the product of
             its `mask_factors`: embeddings [B, N, E] and features [B, E, h, w].
         given_boxes: [1, N, 4] in the original pixels, where one image's entities were given.
+        names: [C, E] the text embedding of each class, from an open-vocabulary detector.
         raw: what the adapter that made these needs for its own losses.
     """
 
@@ -59,6 +60,7 @@ class Queries:
     masks: Tensor | None = None
     mask_factors: tuple[Tensor, Tensor] | None = None
     given_boxes: Tensor | None = None
+    names: Tensor | None = None
     raw: Any = field(default=None, repr=False)
 
 

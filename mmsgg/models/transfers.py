@@ -32,7 +32,10 @@ def to_host(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def uploading_ahead(like: Tensor) -> AbstractContextManager:
-    """The context for mmdet's costs and losses, in which `new_tensor` behaves as `upload`."""
+    """A context for short calls into mmdet, in which `new_tensor` and `to` upload without waiting.
+
+    It slows every operation down a little, so it is not for a whole network.
+    """
     return _UploadingAhead() if like.is_cuda else nullcontext()
 
 
@@ -43,4 +46,6 @@ class _UploadingAhead(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is Tensor.new_tensor and kwargs.get("device") in (None, args[0].device):
             return upload(args[1], args[0], kwargs.get("dtype"))
+        if func is Tensor.to and args[0].is_cpu and len(args) == 2:
+            kwargs = {"non_blocking": True} | kwargs
         return func(*args, **kwargs)

@@ -15,7 +15,6 @@ import torch
 import torch.nn.functional as F
 from torch.utils import checkpoint
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map
 
 aten = torch.ops.aten
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
@@ -129,7 +128,7 @@ class _Creating(TorchDispatchMode):
 
 
 def _dispatch(func, args, kwargs):
-    tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+    tensors = _tensors((*args, *kwargs.values()))
     host = [each for each in tensors if not isinstance(each, GpuTensor)]
     from_gpu, device = len(host) < len(tensors), kwargs.get("device")
     to_gpu = from_gpu if device is None else torch.device(device).type == "cuda"
@@ -148,7 +147,7 @@ def _dispatch(func, args, kwargs):
     output = _compute(func, args, kwargs)
     if not to_gpu:
         return output
-    output = tree_map(lambda t: GpuTensor(t) if isinstance(t, torch.Tensor) else t, output)
+    output = _on_gpu(output)
     if func.is_view or (func._schema.is_mutable and output is not None):
         return return_and_correct_aliasing(func, args, kwargs, output)
     return output
@@ -176,7 +175,7 @@ def _check_indexing(tensor, indices, values=None):
 
 
 def _check_operands(func, args, kwargs, host):
-    writes_to_host = func._schema.is_mutable and not isinstance(tree_leaves(args)[0], GpuTensor)
+    writes_to_host = host and func._schema.is_mutable and any(host[0] is t for t in _tensors(args[:1]))
     if writes_to_host or any(tensor.dim() for tensor in host):
         raise RuntimeError(f"{func}: expected all tensors on one device, but found cuda:0 and cpu")
     unsized = func is aten.repeat_interleave.Tensor and kwargs.get("output_size") is None
@@ -186,7 +185,7 @@ def _check_operands(func, args, kwargs, host):
 
 def _compute(func, args, kwargs):
     """The operation on the CPU values."""
-    args, kwargs = tree_map(_on_host, (args, kwargs))
+    args, kwargs = _on_host(args), {name: _on_host(value) for name, value in kwargs.items()}
     # Only CUDA's softmax widens half precision itself.
     if func.overloadpacket in SOFTMAX and args[2]:
         return func(args[0].float(), args[1], False)
@@ -196,7 +195,21 @@ def _compute(func, args, kwargs):
         return func(*args, **kwargs)
 
 
+def _tensors(values):
+    """Operators nest their arguments one list deep. torch's `tree_leaves` takes far longer."""
+    flat = (v for value in values for v in (value if type(value) in (list, tuple) else (value,)))
+    return [value for value in flat if isinstance(value, torch.Tensor)]
+
+
+def _on_gpu(value):
+    if type(value) in (list, tuple):
+        return type(value)(map(_on_gpu, value))
+    return GpuTensor(value) if isinstance(value, torch.Tensor) else value
+
+
 def _on_host(value):
+    if type(value) in (list, tuple):
+        return type(value)(map(_on_host, value))
     if isinstance(value, GpuTensor):
         return value.held
     return CPU if isinstance(value, torch.device) and value.type == "cuda" else value
@@ -237,6 +250,7 @@ def install():
     answers |= {"get_device_name": "pretend GPU", "get_device_capability": (8, 0)}
     answers |= {"is_bf16_supported": True, "is_current_stream_capturing": False}
     answers |= {"max_memory_allocated": 0, "reset_peak_memory_stats": None}
+    answers |= {"set_sync_debug_mode": None}
     answers |= {"get_arch_list": ["sm_80"], "device": nullcontext()}
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *args, answer=answer, **kwargs: answer)

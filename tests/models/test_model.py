@@ -114,6 +114,23 @@ def test_an_unsupported_task_is_refused_when_the_model_is_built():
         build({**tiny_model(), "task": "phrdet"})
 
 
+@pytest.mark.parametrize(
+    ("detector", "adapter", "message"),
+    [
+        (
+            "FasterRCNN",
+            {"type": "DETRAdapter"},
+            r"FasterRCNN has no adapter yet: docs/new-detector",
+        ),
+        ("mmdet.DINO", {"type": "DETRAdapter"}, r"cannot run DINO: set .*type=DINOAdapter"),
+        ("DETR", None, r"model\.adapter is missing: set model\.adapter\.type=DETRAdapter"),
+    ],
+)
+def test_a_detector_without_its_adapter_is_told_so(detector, adapter, message):
+    with pytest.raises(InputError, match=message):
+        build({**tiny_model(), "detector": {"type": detector}, "adapter": adapter})
+
+
 def test_a_vocabulary_of_another_size_is_refused(model):
     with pytest.raises(InputError, match=r"6 classes and 9 predicates.* 1 and 2"):
         model.set_vocabulary(Vocabulary(("a",), ("b", "c")), [1, 1])

@@ -1,7 +1,9 @@
 """Multi-scale deformable attention that needs no compiled code."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from mmcv.ops import multi_scale_deform_attn
@@ -9,11 +11,14 @@ from mmcv.ops.multi_scale_deform_attn import (
     MultiScaleDeformableAttention,
     MultiScaleDeformableAttnFunction,
 )
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from mmsgg.models.transfers import upload
 from mmsgg.upstream.compiled_ops import has_compiled_ops
 
+#: The height and width of each of L levels. As a tensor on a GPU, they cost the host a wait.
+Shapes = Tensor | Sequence[Sequence[int]]
 # CUDA's gradient of the sample weights numbers its threads, 32 to a sample, with a 32-bit integer.
 MAX_SAMPLES = 2**25
 # A private operator. Without it, `embedding_bag` computes its own gradients, more slowly.
@@ -24,14 +29,13 @@ if not has_compiled_ops():
     multi_scale_deform_attn.IS_CUDA_AVAILABLE = False
 
 
-def sample_deformably(value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
+def sample_deformably(value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> Tensor:
     """Weighted sums of bilinear samples, as one `embedding_bag` over their corners.
 
     mmcv's PyTorch version holds every sample in memory before it sums them.
 
     Args:
         value: [B, V, H, d] the cells of L levels, each flattened row by row, for H heads.
-        shapes: [L, 2] the height and width of each level.
         locations: [B, Q, H, L, K, 2] x and y of K points, as fractions of their level.
         weights: [B, Q, H, L, K].
 
@@ -39,11 +43,11 @@ def sample_deformably(value: Tensor, shapes: Tensor, locations: Tensor, weights:
         [B, Q, H * d].
     """
     batch, queries, heads, _, points = weights.shape
-    table = _bordered(value, shapes.tolist())
+    sizes = _on_host(shapes)
+    table, cells = _bordered(value, sizes.tolist()), (sizes + 3).prod(1)
     # One entry for each (level, point), so that every operation below runs along that axis.
-    height, width = shapes.int().repeat_interleave(points, 0).unbind(1)
-    cells = (shapes + 3).prod(1)
-    start = (cells.cumsum(0) - cells).int().repeat_interleave(points)
+    by_level = np.vstack([sizes.T, cells.cumsum() - cells])
+    height, width, start = upload(by_level.repeat(points, 1), value, torch.int32)
     planes = torch.arange(batch * heads, dtype=torch.int32, device=value.device) * table.shape[2]
 
     x, y = locations.flatten(3, 4).unbind(-1)
@@ -60,6 +64,10 @@ def sample_deformably(value: Tensor, shapes: Tensor, locations: Tensor, weights:
         corners.view(-1, shares.shape[-1]), table.flatten(0, 2), shares.flatten(0, 2)
     )
     return sums.view(batch, queries, -1)
+
+
+def _on_host(shapes: Shapes) -> np.ndarray:
+    return np.array(shapes.tolist() if isinstance(shapes, Tensor) else shapes)
 
 
 def _weighted_sums(rows: Tensor, table: Tensor, shares: Tensor) -> Tensor:
@@ -107,7 +115,7 @@ class _Bags(torch.autograd.Function):
 
 
 def _bordered(value: Tensor, shapes: list[list[int]]) -> Tensor:
-    """[B, H, V', d] the levels in a border of zeros, one cell before and two after, so that no
+    """The levels [B, H, V', d] in a border of zeros, one cell before and two after, so that no
     corner needs a bounds check."""
     levels = value.transpose(1, 2).split([height * width for height, width in shapes], dim=2)
     padded = [
@@ -118,7 +126,7 @@ def _bordered(value: Tensor, shapes: list[list[int]]) -> Tensor:
 
 
 def _cell(fraction: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
-    """The bordered level's cell before each coordinate, and the way from it to the next."""
+    """The bordered level's cell before each coordinate, and the distance from that cell."""
     position = (fraction * size + 0.5).clamp(0 * size, size + 1)
     # A NaN must reach the output, where it is reported, and not the indices.
     cell = position.detach().nan_to_num().floor_()
@@ -141,8 +149,7 @@ class FusedDeformableAttention(MultiScaleDeformableAttention):
         key_padding_mask: Tensor | None = None,
         *,
         reference_points: Tensor,
-        spatial_shapes: Tensor,
-        level_start_index: Tensor,
+        spatial_shapes: Shapes,
         **kwargs: Any,
     ) -> Tensor:
         value = query if value is None else value
@@ -154,25 +161,28 @@ class FusedDeformableAttention(MultiScaleDeformableAttention):
         if key_padding_mask is not None:
             cells = cells.masked_fill(key_padding_mask[..., None], 0.0)
         cells = _widened(cells).unflatten(-1, (self.num_heads, -1))
-        locations = self._locations(query, reference_points, spatial_shapes)
+        shapes = _on_host(spatial_shapes)
+        locations = self._locations(query, reference_points, shapes)
         weights = _widened(self.attention_weights(query)).unflatten(-1, (self.num_heads, -1))
         # Along an outer axis, since a CPU does not vectorise a softmax over a dozen values.
         weights = weights.flatten(1, 2).mT.softmax(1).mT.contiguous().view(locations.shape[:-1])
         if _has_kernel(cells):
+            starts = shapes.prod(1).cumsum() - shapes.prod(1)
+            levels = (upload(each, cells, torch.long) for each in (shapes, starts))
             attended = MultiScaleDeformableAttnFunction.apply(
-                cells, spatial_shapes, level_start_index, locations, weights, self.im2col_step
+                cells, *levels, locations, weights, self.im2col_step
             )
         else:
-            attended = sample_deformably(cells, spatial_shapes, locations, weights)
+            attended = sample_deformably(cells, shapes.tolist(), locations, weights)
         output = self.output_proj(attended)
         return self.dropout(output if self.batch_first else output.transpose(0, 1)) + identity
 
-    def _locations(self, query: Tensor, references: Tensor, shapes: Tensor) -> Tensor:
-        """[B, Q, H, L, K, 2], around `references` [B, Q, L, 2 or 4]: points or boxes."""
+    def _locations(self, query: Tensor, references: Tensor, shapes: np.ndarray) -> Tensor:
+        """Places [B, Q, H, L, K, 2], around points or boxes `references` [B, Q, L, 2 or 4]."""
         offsets = _widened(self.sampling_offsets(query)).unflatten(-1, (self.num_heads, -1))
         references = _widened(references)[:, :, None]
         if references.shape[-1] == 2:
-            steps = 1 / shapes.flip(1).to(offsets.dtype)
+            steps = upload(1 / shapes[:, ::-1], offsets)
         else:
             steps = references[..., 2:] * (0.5 / self.num_points)
         # Written out for each point, since broadcasting along a last axis of two is slow.
@@ -182,6 +192,12 @@ class FusedDeformableAttention(MultiScaleDeformableAttention):
         )
         locations = torch.addcmul(centres, offsets, steps)
         return locations.unflatten(-1, (self.num_levels, self.num_points, 2))
+
+
+def takes_host_shapes(module: nn.Module) -> bool:
+    """Whether its attention layers are all ours, and so take `Shapes` as numbers."""
+    layers = [each for each in module.modules() if hasattr(each, "sampling_offsets")]
+    return bool(layers) and all(type(each) is FusedDeformableAttention for each in layers)
 
 
 def _has_kernel(cells: Tensor) -> bool:

@@ -14,10 +14,12 @@ from mmcv.cnn import Linear
 from mmcv.cnn.bricks.transformer import FFN, MultiheadAttention
 from mmcv.ops import MultiScaleDeformableAttention
 from mmdet.models.backbones.resnet import BasicBlock, Bottleneck, ResNet
+from mmdet.models.layers import CdnQueryGenerator, MSDeformAttnPixelDecoder
 from mmdet.models.layers.transformer import ConditionalAttention
 from torch import Tensor, nn
 
-from mmsgg.models.accelerate.deformable import FusedDeformableAttention
+from mmsgg.models.accelerate.deformable import FusedDeformableAttention, takes_host_shapes
+from mmsgg.models.accelerate.host_sizes import FusedCdnQueryGenerator, FusedPixelDecoder
 from mmsgg.models.accelerate.onednn import convolve, is_traced, linear
 from mmsgg.models.layers.attention import attend
 
@@ -144,6 +146,7 @@ _FASTER: dict[type, type] = {
     Bottleneck: FusedBottleneck,
     ConditionalAttention: FusedConditionalAttention,
     MultiScaleDeformableAttention: FusedDeformableAttention,
+    CdnQueryGenerator: FusedCdnQueryGenerator,
 }
 
 
@@ -167,6 +170,9 @@ def fuse(model: Any) -> Any:
             module.__class__ = BlockedFFN
         elif type(module) is MultiheadAttention and _is_plain(module.attn):
             module.attn.__class__ = UnweightedAttention
+    for module in _known_modules(model):
+        if type(module) is MSDeformAttnPixelDecoder and takes_host_shapes(module):
+            module.__class__ = FusedPixelDecoder
     return model
 
 

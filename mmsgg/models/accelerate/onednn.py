@@ -5,7 +5,6 @@ AVX-512 unused on AMD's processors and so runs at half their speed. oneDNN also 
 and a ReLU while its output is still in registers.
 """
 
-import os
 from functools import cache
 from typing import Any
 
@@ -17,13 +16,6 @@ from torch.autograd.function import once_differentiable
 # Without AVX-512, PyTorch's standard operators are as fast.
 WORTHWHILE = torch.backends.cpu.get_cpu_capability() == "AVX512"
 MIN_WORK = 2**22  # Multiplications, below which the call costs more than it saves.
-
-
-def bound_kernel_caches() -> None:
-    """Keeps the kernels of a few picture sizes, not of dozens, which would scatter over the heap
-    and pin gigabytes of it. It holds for the process, if called before its first convolution."""
-    os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
 
 
 def is_traced() -> bool:

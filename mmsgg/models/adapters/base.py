@@ -14,6 +14,7 @@ from mmsgg.inference.panoptic import PanopticRule
 from mmsgg.models.adapters.box_losses import box_scale
 from mmsgg.models.finite import total_cost
 from mmsgg.models.structures import Queries, TrainingStart
+from mmsgg.registry import MODELS
 
 SCORE_COST = 0.5  # Against 1 for the IoU.
 
@@ -28,6 +29,8 @@ class Adapter(ABC):
 
     detector: Any
     embed_dims: int
+    #: The stock detectors that it serves, for a clear error with any other. It is not inherited.
+    detectors: tuple[str, ...] = ()
     #: Weights that follow from the config and the data, which a run does not take from `load_from`.
     renewed: tuple[str, ...] = ()
     #: Whether its queries have `masks`. Such a model takes no given boxes.
@@ -58,7 +61,7 @@ class Adapter(ABC):
     def given_cost(
         self, queries: Queries, index: int, sample: DetDataSample, with_labels: bool
     ) -> Tensor:
-        """[M, N] the cost of matching the sample's entities to the queries of image `index`."""
+        """The cost [M, N] of matching the sample's entities to the queries of image `index`."""
         overlaps = bbox_overlaps(true_corners(sample), bbox_cxcywh_to_xyxy(queries.boxes[index]))
         scores = queries.probabilities[index].T
         scores = scores[sample.gt_instances.labels] if with_labels else scores.amax(0)
@@ -88,7 +91,24 @@ class TrainingAdapter(Adapter):
         """The entity losses. `matches` holds for the last layer; the others follow `costs`."""
 
 
+def check_adapter(adapter: dict | None, detector: dict) -> None:
+    """Refuses a config that has no adapter, or a stock detector that its adapter cannot run."""
+    name = str(detector.get("type")).removeprefix("mmdet.")
+    served = {key: vars(kind).get("detectors", ()) for key, kind in MODELS.module_dict.items()}
+    if adapter:
+        declared = served.get(adapter.get("type", ""))
+        is_stock = MODELS.parent is not None and name in MODELS.parent.module_dict
+        if not (is_stock and declared) or name in declared:
+            return
+    fault = f"{adapter['type']} cannot run {name}" if adapter else "model.adapter is missing"
+    if fitting := next((key for key, names in served.items() if name in names), None):
+        raise InputError(f"{fault}: set model.adapter.type={fitting}")
+    raise InputError(
+        f"{fault}, and {name} has no adapter yet: docs/new-detector.md shows how to write one"
+    )
+
+
 def true_corners(sample: DetDataSample) -> Tensor:
-    """[M, 4] the corners of the sample's entities, as fractions of the image."""
+    """The corners [M, 4] of the sample's entities, as fractions of the image."""
     corners = sample.gt_instances.bboxes
     return corners / box_scale(sample.img_shape, corners)

@@ -87,7 +87,8 @@ def box_losses(
     for name, (predicted, true) in compared.items():
         pair = predicted.flatten(0, 2), true.expand_as(predicted).flatten(0, 2)
         # Masked here, since mmdet's losses read any weights that they are given on the host.
-        each = getattr(head, name)(*pair, reduction_override="none")
+        with uploading_ahead(logits):
+            each = getattr(head, name)(*pair, reduction_override="none")
         losses[name] = ((each.sum(1) if each.dim() > 1 else each) * matched).sum() / count
     return losses
 

@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from mmdet.structures import SampleList
@@ -9,11 +10,13 @@ from mmengine.config import ConfigDict
 from torch import Tensor, nn
 
 from mmsgg.errors import InputError
+from mmsgg.models.accelerate.deformable import takes_host_shapes
 from mmsgg.models.adapters.box_losses import BoxOutputs, box_cost, box_losses
 from mmsgg.models.adapters.detr import DETRAdapter, _Raw
 from mmsgg.models.adapters.dn_detr import Denoising
-from mmsgg.models.assigners import solve
+from mmsgg.models.assigners import solve_all
 from mmsgg.models.structures import ImageFeatures, Queries
+from mmsgg.models.transfers import uploading_ahead
 from mmsgg.registry import MODELS
 
 
@@ -31,6 +34,8 @@ class DeformableDETRAdapter(DETRAdapter):
             stride of 32 that DETR's has.
     """
 
+    detectors: tuple[str, ...] = ("DeformableDETR",)
+
     def __init__(self, detector: ConfigDict, num_classes: int, level: int = 2) -> None:
         super().__init__(detector, num_classes)
         if level not in range(levels := self.detector.num_feature_levels):
@@ -42,9 +47,14 @@ class DeformableDETRAdapter(DETRAdapter):
     def queries(self, inputs: Tensor, samples: SampleList) -> Queries:
         detector = self.detector
         maps = detector.extract_feat(inputs.contiguous(memory_format=torch.channels_last))
-        encoder_inputs, context = detector.pre_transformer(maps, samples)
+        with uploading_ahead(inputs):
+            encoder_inputs, context = detector.pre_transformer(maps, samples)
+        if self._takes_host_shapes:
+            shapes = [tuple(each.shape[-2:]) for each in maps]
+            encoder_inputs["spatial_shapes"] = context["spatial_shapes"] = shapes
         encoded = detector.forward_encoder(**encoder_inputs)
-        decoder_inputs, first = self._pre_decoder(encoded, samples)
+        with uploading_ahead(inputs):
+            decoder_inputs, first = self._pre_decoder(encoded, samples)
         decoded = detector.forward_decoder(**context, **decoder_inputs)
         states = decoded["hidden_states"].float()
         with torch.autocast(inputs.device.type, enabled=False):
@@ -73,10 +83,8 @@ class DeformableDETRAdapter(DETRAdapter):
         losses = super().loss(queries, costs, matches, samples)
         if proposals := queries.raw.proposals:
             head, samples = self.detector.bbox_head, self._proposal_targets(samples)
-            own = [
-                solve(box_cost(head.assigner.match_costs, proposals, *each)[0])[None, None]
-                for each in enumerate(samples)
-            ]
+            costs = [box_cost(head.assigner.match_costs, proposals, *s) for s in enumerate(samples)]
+            own = solve_all([cost[None] for cost in costs])
             parts = box_losses(head, proposals, own, samples)
             losses["loss_proposals"] = torch.stack(list(parts.values())).sum()
         return losses
@@ -84,6 +92,10 @@ class DeformableDETRAdapter(DETRAdapter):
     def output_layers(self) -> list[nn.Linear]:
         head, last = self.detector.bbox_head, self.detector.decoder.num_layers - 1
         return [head.cls_branches[last], *head.reg_branches[last][::2]]
+
+    @cached_property
+    def _takes_host_shapes(self) -> bool:
+        return takes_host_shapes(self.detector)
 
     def _pre_decoder(self, encoded: dict, samples: SampleList) -> tuple[dict, dict]:
         return self.detector.pre_decoder(**encoded)
@@ -93,7 +105,7 @@ class DeformableDETRAdapter(DETRAdapter):
         nameless = [copy(sample) for sample in samples]
         for sample in nameless:
             true = sample.gt_instances
-            sample.gt_instances = true.new(labels=torch.zeros_like(true.labels))
+            sample.gt_instances = true.new(bboxes=true.bboxes, labels=torch.zeros_like(true.labels))
         return nameless
 
     def _level(self, maps: list[Tensor], encoded: dict, position: Tensor) -> ImageFeatures:
@@ -109,6 +121,8 @@ class DeformableDETRAdapter(DETRAdapter):
 @MODELS.register_module()
 class DINOAdapter(DeformableDETRAdapter):
     """For mmdet's DINO, which adds denoising queries, and whose first stage knows the classes."""
+
+    detectors = ("DINO",)
 
     def _pre_decoder(self, encoded: dict, samples: SampleList) -> tuple[dict, dict]:
         return self.detector.pre_decoder(**encoded, batch_data_samples=samples)

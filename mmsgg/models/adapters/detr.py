@@ -13,8 +13,9 @@ from mmsgg.models.adapters.base import TrainingAdapter
 from mmsgg.models.adapters.box_losses import BoxOutputs, box_cost, box_losses
 from mmsgg.models.adapters.dn_detr import Denoising
 from mmsgg.models.adapters.feature_cache import FeatureCache
-from mmsgg.models.assigners import solve
+from mmsgg.models.assigners import solve_all
 from mmsgg.models.structures import ImageFeatures, Queries
+from mmsgg.models.transfers import upload
 from mmsgg.registry import MODELS
 from mmsgg.upstream.class_weights import silence_class_weights
 
@@ -33,6 +34,8 @@ class DETRAdapter(TrainingAdapter):
     Args:
         cache_gb: memory in which training keeps the output of a frozen backbone and encoder.
     """
+
+    detectors: tuple[str, ...] = ("DETR", "ConditionalDETR", "DABDETR")
 
     def __init__(self, detector: ConfigDict, num_classes: int, cache_gb: float = 0.0) -> None:
         detector.bbox_head.num_classes = num_classes
@@ -95,7 +98,7 @@ class DETRAdapter(TrainingAdapter):
         head, raw = self.detector.bbox_head, queries.raw
         losses = box_losses(head, raw.matching[-1:], [m[None, None] for m in matches], samples)
         if len(raw.matching.logits) > 1:
-            own = [torch.stack([solve(layer) for layer in cost[:-1]])[:, None] for cost in costs]
+            own = solve_all([cost[:-1, None] for cost in costs])
             earlier = box_losses(head, raw.matching[:-1], own, samples)
             losses["loss_aux"] = torch.stack([*earlier.values()]).sum()
         if raw.denoising:
@@ -122,24 +125,24 @@ class DETRAdapter(TrainingAdapter):
         return None
 
     def _cached(self, cache: FeatureCache, inputs: Tensor, samples: SampleList) -> ImageFeatures:
-        """The padded features of a batch, each picture encoded alone."""
+        """The padded features of a batch, each image encoded alone."""
         shapes = [sample.img_shape for sample in samples]
-        pictures = [each[:, :h, :w] for each, (h, w) in zip(inputs, shapes, strict=True)]
-        maps = cache.outputs(pictures, self._encode_alone)
+        images = [each[:, :h, :w] for each, (h, w) in zip(inputs, shapes, strict=True)]
+        maps = cache.outputs(images, self._encode_alone)
         height, width = (max(each.shape[axis] for each in maps) for axis in (0, 1))
         tokens = inputs.new_zeros(len(maps), height, width, maps[0].shape[2])
         padding = torch.ones(tokens.shape[:3], dtype=torch.bool, device=inputs.device)
         for index, each in enumerate(maps):
-            tokens[index, : each.shape[0], : each.shape[1]] = each
+            tokens[index, : each.shape[0], : each.shape[1]] = upload(each, tokens)
             padding[index, : each.shape[0], : each.shape[1]] = False
         position = self.detector.positional_encoding(padding).flatten(2).mT
         return ImageFeatures(tokens.flatten(1, 2), position, padding.flatten(1), (height, width))
 
-    def _encode_alone(self, picture: Tensor) -> Tensor:
-        """[h, w, D] the features of one unpadded picture [3, H, W]."""
-        shape = tuple(picture.shape[1:])
+    def _encode_alone(self, image: Tensor) -> Tensor:
+        """The features [h, w, D] of one unpadded image [3, H, W]."""
+        shape = tuple(image.shape[1:])
         sample = DetDataSample(metainfo={"img_shape": shape, "batch_input_shape": shape})
-        encoded = self.encode(picture[None], [sample])
+        encoded = self.encode(image[None], [sample])
         return encoded.tokens[0].unflatten(0, encoded.grid)
 
     def _probabilities(self, logits: Tensor) -> Tensor:
@@ -151,6 +154,8 @@ class DETRAdapter(TrainingAdapter):
 @MODELS.register_module()
 class DNDETRAdapter(DETRAdapter):
     """For DN-DETR, whose denoising queries train the detector and never reach the head."""
+
+    detectors = ("DNDETR",)
 
     def _add_denoising(self, decoder_inputs: dict, samples: SampleList) -> Denoising | None:
         if not self.detector.training:

@@ -1,19 +1,20 @@
 """Computes the output of a frozen backbone and encoder once for each distinct input."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from mmsgg.errors import InputError
+from mmsgg.models.transfers import to_host
 
 
 class FeatureCache:
-    """Keeps encoded pictures in memory, under a hash of the very pixels that were encoded.
+    """Keeps encoded images in memory, under a hash of the very pixels that were encoded.
 
-    Any change to a picture or a transform so gives another key, and any change to the weights
-    empties the cache. When it is full, further pictures are encoded each time they are met.
+    A changed image or transform therefore gets another key, and any change to the weights
+    empties the cache. When it is full, further images are encoded each time they are met.
     """
 
     def __init__(self, modules: list[nn.Module], gigabytes: float) -> None:
@@ -24,23 +25,21 @@ class FeatureCache:
         self.weights: list[tuple[int, int]] = []
 
     @torch.no_grad()
-    def outputs(
-        self, pictures: Iterable[Tensor], encode: Callable[[Tensor], Tensor]
-    ) -> list[Tensor]:
-        """On the CPU, what `encode` makes of each unpadded picture [3, H, W]."""
+    def outputs(self, images: Sequence[Tensor], encode: Callable[[Tensor], Tensor]) -> list[Tensor]:
+        """The output of `encode` for each unpadded image [3, H, W], on the CPU."""
         self._follow_weights()
-        return [self._output(picture, encode) for picture in pictures]
-
-    def _output(self, picture: Tensor, encode: Callable[[Tensor], Tensor]) -> Tensor:
-        digest = hashlib.sha256(picture.cpu().contiguous().numpy().data).digest()
-        key = (tuple(picture.shape[1:]), digest, torch.is_autocast_enabled(picture.device.type))
-        if key in self.entries:
-            return self.entries[key]
-        features = encode(picture).cpu()
-        if self.size + features.nbytes <= self.capacity:
-            self.entries[key] = features
-            self.size += features.nbytes
-        return features
+        keys = [_key(pixels, images[0].device) for pixels in to_host(images)]
+        missing = {
+            key: image for key, image in zip(keys, images, strict=True) if key not in self.entries
+        }
+        fresh = dict(
+            zip(missing, to_host([encode(image) for image in missing.values()]), strict=True)
+        )
+        for key, features in fresh.items():
+            if self.size + features.nbytes <= self.capacity:
+                self.entries[key] = features
+                self.size += features.nbytes
+        return [fresh[key] if key in fresh else self.entries[key] for key in keys]
 
     def _follow_weights(self) -> None:
         tensors = [*self.modules.parameters(), *self.modules.buffers()]
@@ -53,3 +52,8 @@ class FeatureCache:
         weights = [(tensor.data_ptr(), tensor._version) for tensor in tensors]
         if weights != self.weights:
             self.entries, self.size, self.weights = {}, 0, weights
+
+
+def _key(pixels: Tensor, device: torch.device) -> tuple:
+    digest = hashlib.sha256(pixels.contiguous().numpy().data).digest()
+    return tuple(pixels.shape[1:]), digest, torch.is_autocast_enabled(device.type)

@@ -9,10 +9,12 @@ from hypothesis import strategies as st
 from mmsgg.models.accelerate import deformable, fused
 from mmsgg.models.accelerate.fused import fuse
 from mmsgg.upstream.compiled_ops import has_compiled_ops
+from tests.helpers.tiny import sample
 
 # isort: split
 from mmcv.cnn.bricks.transformer import FFN
 from mmcv.ops import multi_scale_deform_attn as stock
+from mmdet.models.layers import CdnQueryGenerator
 
 SHAPES = [(3, 5), (6, 9)]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
@@ -118,6 +120,17 @@ def test_the_feed_forward_layer_after_it_is_the_same_in_blocks():
     blocked = fuse(deepcopy(layer))
     assert type(blocked) is fused.BlockedFFN
     torch.testing.assert_close(blocked(tokens), layer(tokens))
+
+
+@pytest.mark.parametrize("counts", [(3, 0, 5), (0, 0)])
+def test_dinos_denoising_queries_equal_mmdets(counts):
+    generator, results = CdnQueryGenerator(3, 8, 4), []
+    samples = [sample("a", count) for count in counts]
+    for each in generator, fuse(deepcopy(generator)):
+        torch.manual_seed(0)
+        results.append(each(samples))
+    assert type(each) is not CdnQueryGenerator
+    torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
 @needs_gpu
