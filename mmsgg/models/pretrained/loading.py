@@ -15,7 +15,7 @@ def load_strictly(
     module: nn.Module, weights: Mapping[str, Tensor], source: str, fresh: Collection[str] = ()
 ) -> None:
     """Loads `weights`, which must hold every tensor of `module` but those named in `fresh`."""
-    own = module.state_dict()
+    own, weights = module.state_dict(), _with_stand_ins(module, weights)
     # Only batch norms without a momentum read this counter, and many files leave it out.
     optional = {name for name in own if name.endswith("num_batches_tracked")} | set(fresh)
     problems = {
@@ -33,6 +33,17 @@ def load_strictly(
     # The module's own dict carries the version marks that stop mmdet from renaming keys.
     own.update(weights)
     module.load_state_dict(own)
+
+
+def _with_stand_ins(module: nn.Module, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A module's `stand_ins()` maps each child that a file may lack as a whole to its weights."""
+    filled = dict(weights)
+    for path, owner in module.named_modules():
+        for child, state in getattr(owner, "stand_ins", dict)().items():
+            prefix = f"{path}.{child}.".lstrip(".")
+            if not any(name.startswith(prefix) for name in weights):
+                filled |= {prefix + name: tensor for name, tensor in state.items()}
+    return filled
 
 
 def shared_rows(
