@@ -10,13 +10,13 @@ from mmengine.config import Config
 
 from mmsgg import formats
 from mmsgg.config.loading import load_config, shipped_configs
-from mmsgg.convert.converter import Converter
-from mmsgg.convert.release import CHECKPOINT_SUFFIXES, Release, open_release
+from mmsgg.convert.release import CHECKPOINT_SUFFIXES, open_release
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
 from mmsgg.modelfile import limits
 from mmsgg.modelfile.loading import save_model
 from mmsgg.models import SceneGraphModel
+from mmsgg.models.pretrained.converter import Converter, Release
 from mmsgg.models.pretrained.loading import load_strictly
 from mmsgg.registry import MODELS, TASK_UTILS
 

@@ -1,11 +1,10 @@
-"""A released checkpoint and its side files, read without running anything in them."""
+"""Finds and reads a released checkpoint, without running anything in them."""
 
 import re
 import tarfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,33 +12,13 @@ import msgspec
 from torch import Tensor
 
 from mmsgg.errors import InputError
-from mmsgg.formats.json_files import read_json
 from mmsgg.modelfile import limits
+from mmsgg.models.pretrained.converter import Release
 from mmsgg.upstream.pickles import load_pickle
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt", ".ckpt")
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
 MAX_UNPACKED_BYTES = 16 << 30
-
-
-@dataclass
-class Release:
-    """`content` is the whole checkpoint, and `weights` its state dict, on the CPU.
-
-    `name` is what messages call it: the path that the user gave, then any path inside that.
-    """
-
-    path: Path
-    name: str
-    content: dict
-    weights: dict[str, Tensor]
-
-    def side_file(self, name: str, up: int = 0) -> dict | None:
-        """The nearest JSON file of that name, beside the checkpoint or at most `up` folders up."""
-        for folder in self.path.absolute().parents[: up + 1]:
-            if (folder / name).is_file():
-                return read_json(folder / name, dict)
-        return None
 
 
 @contextmanager

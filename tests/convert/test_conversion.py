@@ -10,10 +10,10 @@ import torch
 from mmsgg.cli import main
 from mmsgg.config.loading import load_config
 from mmsgg.convert.conversion import convert
-from mmsgg.convert.converter import Converter, renamed, without
 from mmsgg.datasets.synthetic.dataset import write_scenes
 from mmsgg.errors import InputError
 from mmsgg.modelfile.loading import read_model
+from mmsgg.models.pretrained.converter import Converter, renamed, without
 from mmsgg.registry import TASK_UTILS
 from tests.helpers.tiny import build
 

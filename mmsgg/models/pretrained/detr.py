@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmsgg.convert.converter import renamed
 from mmsgg.errors import InputError
 from mmsgg.hub import hub_file
+from mmsgg.models.pretrained.converter import renamed
 from mmsgg.models.pretrained.hub import hub_weights
 from mmsgg.models.pretrained.loading import carry_classes, load_strictly
 from mmsgg.registry import TASK_UTILS

@@ -1,17 +1,14 @@
 """Reads the checkpoints that SGTR's authors released: the whole model, and its DETR alone."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from mmsgg.convert.converter import Converter, renamed, without
 from mmsgg.errors import InputError
+from mmsgg.models.pretrained.converter import Converter, Release, renamed, without
 from mmsgg.registry import TASK_UTILS
-
-if TYPE_CHECKING:
-    from mmsgg.convert.release import Release
 
 UNUSED = [
     r"(rel_)?criterion(_aux)?\.",
@@ -127,7 +124,7 @@ class SGTRDetectorConverter(Converter):
         classes = _num_classes(weights)
         return None if classes is None or "rel_class_embed.bias" in weights else (classes, None)
 
-    def settings(self, release: "Release") -> dict[str, Any]:
+    def settings(self, release: Release) -> dict[str, Any]:
         """What the authors' test script takes from the config.json beside the checkpoint."""
         stated = _flattened(release.side_file("config.json") or {})
         required = {f"MODEL.{key}": value for key, value in self.required.items()}
@@ -148,7 +145,7 @@ class SGTRDetectorConverter(Converter):
             settings["model.relation_head.predicates_per_node"] = _number(key, stated.get(key, 1))
         return settings | _image_sizes(stated.get("INPUT.AUG.TEST_PIPELINES"))
 
-    def weights(self, release: "Release", model: Any) -> dict[str, Tensor]:
+    def weights(self, release: Release, model: Any) -> dict[str, Tensor]:
         detector = without(release.weights, [*UNUSED, *HEAD_PARTS])
         converted = renamed(detector, DETECTOR_NAMES)
         # They feed BGR, not divided by a deviation. The first convolution takes both changes.
@@ -175,7 +172,7 @@ class SGTRConverter(SGTRDetectorConverter):
             return classes, weights["rel_criterion.empty_weight"].numel() - 1
         return classes, weights["rel_class_embed.bias"].numel()
 
-    def weights(self, release: "Release", model: Any) -> dict[str, Tensor]:
+    def weights(self, release: Release, model: Any) -> dict[str, Tensor]:
         used = without(release.weights, UNUSED)
         head = renamed({k: v for k, v in used.items() if k.startswith(HEAD_PARTS)}, HEAD_NAMES)
         _split_projections(head)

@@ -21,6 +21,7 @@ from mmsgg.models.sgtr.lookups import Scene, roi_matrices
 from mmsgg.models.sgtr.structures import true_boxes
 from mmsgg.models.sgtr.temperature import CosineSoftmax
 from mmsgg.models.structures import ImageFeatures, Queries
+from mmsgg.models.transfers import uploading_ahead
 from mmsgg.registry import MODELS
 
 
@@ -134,7 +135,8 @@ class PairAnchors(nn.Module):
         self.geometry = nn.Linear(GEOMETRY_DIMS, embed_dims, bias=False)
 
     def forward(self, states: Tensor, entities: Queries) -> tuple[Tensor, Tensor]:
-        ends = _likeliest_pairs(entities, states.shape[2])
+        with uploading_ahead(states):
+            ends = _likeliest_pairs(entities, states.shape[2])
         images = torch.arange(states.shape[0], device=states.device)[:, None, None]
         features, boxes = entities.features[images, ends], entities.boxes.detach()[images, ends]
         predicate = self.features(torch.cat(features.unbind(1), -1))

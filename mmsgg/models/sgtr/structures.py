@@ -13,6 +13,7 @@ from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps, bbox_xyxy_
 from torch import Tensor
 
 from mmsgg.models.adapters.box_losses import box_scale
+from mmsgg.models.transfers import uploading_ahead
 
 
 @dataclass
@@ -136,4 +137,5 @@ def true_boxes(sample: DetDataSample) -> Tensor:
 def giou(first: Tensor, second: Tensor, aligned: bool = False) -> Tensor:
     """The GIoU [..., X, Y] of boxes [..., X, 4] and [..., Y, 4], or [..., X] if `aligned`."""
     corners = bbox_cxcywh_to_xyxy(first), bbox_cxcywh_to_xyxy(second)
-    return bbox_overlaps(*corners, mode="giou", is_aligned=aligned, eps=1e-12)
+    with uploading_ahead(first):
+        return bbox_overlaps(*corners, mode="giou", is_aligned=aligned, eps=1e-12)

@@ -1,21 +1,40 @@
-"""What a method's converter must provide, and the tools for renaming weights."""
+"""What `mmsgg convert` gives a method's converter and needs from it, and tools for renaming."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from torch import Tensor
 
 from mmsgg.errors import InputError, suggestion
+from mmsgg.formats.json_files import read_json
 from mmsgg.graph import Vocabulary
 
-if TYPE_CHECKING:
-    from mmsgg.convert.release import Release
+VOCABULARIES = Path(__file__).parents[2] / "builtin"
 
-VOCABULARIES = Path(__file__).parents[1] / "builtin"
+
+@dataclass
+class Release:
+    """`content` is the whole checkpoint, and `weights` its state dict, on the CPU.
+
+    `name` is what messages call it: the path that the user gave, then any path inside that.
+    """
+
+    path: Path
+    name: str
+    content: dict
+    weights: dict[str, Tensor]
+
+    def side_file(self, name: str, up: int = 0) -> dict | None:
+        """The nearest JSON file of that name, beside the checkpoint or at most `up` folders up."""
+        for folder in self.path.absolute().parents[: up + 1]:
+            if (folder / name).is_file():
+                return read_json(folder / name, dict)
+        return None
 
 
 class Converter(ABC):
@@ -37,11 +56,11 @@ class Converter(ABC):
         """The numbers of classes and of predicates, or None if these are not this method's
         weights. A detector alone has None for its predicates."""
 
-    def settings(self, release: "Release") -> dict[str, Any]:
+    def settings(self, release: Release) -> dict[str, Any]:
         """Dotted config keys, with the values that the release states for them."""
         return {}
 
-    def names(self, release: "Release") -> tuple[Vocabulary, list[int]]:
+    def names(self, release: Release) -> tuple[Vocabulary, list[int]]:
         """The vocabulary, and each predicate's training count: all 1 where none is published."""
         if self.vocabulary is None:
             raise InputError(f"{release.name} does not name its classes; pass --data DIR")
@@ -54,7 +73,7 @@ class Converter(ABC):
         return names, stored.get("predicate_counts", [1] * len(names.predicates))
 
     @abstractmethod
-    def weights(self, release: "Release", model: Any) -> dict[str, Tensor]:
+    def weights(self, release: Release, model: Any) -> dict[str, Tensor]:
         """The whole state dict of `model`, which was built from the config.
 
         Leave out only what is known to be unused. A tensor that keeps its released name is
