@@ -1,4 +1,4 @@
-# SGTR+ for a few hundred labelled pictures and no GPU:
+# SGTR+ for a few hundred labelled images and no GPU:
 # mmsgg train sgtr-plus_r50_finetune --data DIR
 _base_ = [
     "../_base_/models/detr_r50_coco-frozen.py",

@@ -1,5 +1,5 @@
 # DETR trained on COCO, for fine-tuning on a CPU: only its decoder and heads learn, and the output
-# of its backbone and encoder is computed once for each picture.
+# of its backbone and encoder is computed once for each image.
 _base_ = "detr_r50.py"
 
 model = dict(

@@ -19,7 +19,7 @@ from mmsgg.models.sgtr.structures import Assembled, TrueTriplets, giou
 from mmsgg.models.transfers import to_host
 from mmsgg.registry import TASK_UTILS
 
-LEFT_OVER = 1e6  # Dearer than any real match.
+LEFT_OVER = 1e6  # More than any real match costs.
 
 
 @dataclass
@@ -53,7 +53,7 @@ class _Term:
 
 
 class _FallingTerm(_Term):
-    """`base` to the minus a similarity. The paper writes e, and its code uses 32."""
+    """A cost of `base` ** -similarity. The paper writes e, and its code uses 32."""
 
     def __init__(self, weight: float = 1.0, base: float = 32.0) -> None:
         super().__init__(weight)
@@ -94,7 +94,7 @@ class EndClassCost(_FallingTerm):
 
 @TASK_UTILS.register_module()
 class EndGIoUCost(_FallingTerm):
-    """Falls with the two entities' GIoU with their true boxes, each counted from 0."""
+    """Falls with the two entities' GIoU with their true boxes, each clipped at 0."""
 
     def similarity(self, proposals: Proposals, truth: TrueTriplets) -> Tensor:
         return proposals.overlaps(truth).clamp(min=0).sum(2)
@@ -137,7 +137,7 @@ class TripletAssigner:
         match_costs: registered cost terms, which are summed.
         top_k: K, the triplets that the neck assembles for each node. With 0, a node is judged by
             its own indicators.
-        min_overlap: a match stands only if both ends of the node's triplet have at least this
+        min_overlap: a match is kept only if both ends of the node's triplet have at least this
             GIoU with their true boxes. Otherwise a pair that no node has found teaches its
             predicate to some other pair. The paper has no such limit.
     """

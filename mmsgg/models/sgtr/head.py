@@ -1,4 +1,4 @@
-"""The head: it generates predicate nodes, and has its neck link them to the entities."""
+"""SGTR's head, which generates predicate nodes and links them to the entities."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -168,7 +168,7 @@ class SGTRHead(RelationHead):
         maps: Maps,
         pixels: Tensor,
     ) -> PredicateNodes:
-        """Runs the decoder. Each layer's boxes are the next one's anchors, if there are any."""
+        """Runs the decoder. With anchors, each layer's boxes are the next one's anchors."""
         outputs = []
         for layer in self.layers:
             anchors: Sequence[Tensor | None] = (None, None)
@@ -207,7 +207,7 @@ class SGTRHead(RelationHead):
 
     @torch.no_grad()
     def match(self, output: SGTROutput, truth: TrueTriplets, samples: SampleList) -> MatchedNodes:
-        """Matches each layer's nodes to the true triplets, each layer afresh."""
+        """Matches the nodes to the true triplets, separately in each layer."""
         nodes, top_k = output.nodes, self.assigner.top_k
         assembled = (
             self.neck.assemble(nodes, output.entities, top_k) if top_k else own_indicators(nodes)

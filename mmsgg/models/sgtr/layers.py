@@ -65,7 +65,7 @@ class DecoderLayer(TransformerLayer):
         anchors: Tensor | None = None,
         maps: list[Tensor] | None = None,
     ) -> Tensor:
-        """[B, Q, D] to [B, Q, D]. Appends the lookup's weights, averaged over heads, to `maps`."""
+        """Updates states [B, Q, D]. Adds the lookup's weights, averaged over heads, to `maps`."""
         states = self.attend_to_self(states, position)
         query = self.lookup_norm(states) + position
         if maps is not None:
@@ -86,7 +86,7 @@ class IndicatorOutput(nn.Module):
             nn.init.zeros_(self.box.layers[-1].bias)
 
     def forward(self, states: Tensor, anchors: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Class logits [B, Q, C + 1] and boxes [B, Q, 4], in fp32."""
+        """Returns class logits [B, Q, C + 1] and boxes [B, Q, 4], in fp32."""
         with torch.autocast(states.device.type, enabled=False):
             states = states.float()
             start = 0 if anchors is None else inverse_sigmoid(anchors, eps=1e-3)
@@ -94,9 +94,9 @@ class IndicatorOutput(nn.Module):
 
     @torch.no_grad()
     def copy(self, sources: Sequence[nn.Linear]) -> None:
-        """Starts from a detector's class layer and, if they follow, its three box layers."""
+        """Starts from a detector's class layer and any of its three box layers after that."""
         for own, source in zip([self.classifier, *self.box.layers], sources, strict=False):
-            # A detector with sigmoid classes has no row for no object.
+            # A detector with sigmoid classes has no background row.
             own.weight[: source.out_features] = source.weight
             own.bias[: source.out_features] = source.bias
 

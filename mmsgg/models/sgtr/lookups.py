@@ -25,7 +25,7 @@ class Scene:
 
 
 class Lookup(nn.Module):
-    """Maps queries [B, Q, D], the scene and any anchors [B, Q, 4] to [B, Q, D]."""
+    """A cross-attention: queries [B, Q, D], with any anchors [B, Q, 4], read the scene."""
 
     needs_anchors = False
 
@@ -96,7 +96,7 @@ class RoILookup(Lookup):
 
 
 def roi_matrices(boxes: Tensor, image: ImageFeatures, size: int) -> tuple[Tensor, Tensor]:
-    """`rows` [B, Q, S, h] and `columns` [B, Q, S, w] for normalised centre-size `boxes` [B, Q, 4].
+    """RoIAlign of `boxes` [B, Q, 4], as `rows` [B, Q, S, h] and `columns` [B, Q, S, w].
 
     Bilinear sampling is linear and separable, so RoIAlign's S x S cells of a box on an h x w map
     are `rows @ map @ columns.T`. That needs no compiled op, exports to ONNX, and has a transpose.
@@ -112,7 +112,7 @@ def roi_matrices(boxes: Tensor, image: ImageFeatures, size: int) -> tuple[Tensor
 
 
 def _axis(start: Tensor, end: Tensor, filled: Tensor, size: int) -> Tensor:
-    """[B, Q, S, n] along one axis, of whose n tokens `filled` [B, n] lie on the picture."""
+    """The sampling weights [B, Q, S, n] along one axis. `filled` [B, n] is false on padding."""
     extent = filled.sum(1)[:, None, None]
     steps = (torch.arange(size * SAMPLES, device=start.device) + 0.5) / (size * SAMPLES)
     points = (start[..., None] + (end - start)[..., None] * steps) * extent - 0.5

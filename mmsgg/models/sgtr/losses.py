@@ -82,7 +82,7 @@ class PredicateCrossEntropy(nn.Module):
 
 @MODELS.register_module()
 class TripletEndLoss(nn.Module):
-    """The losses of whatever stands for a triplet's subject and object, summed over both roles."""
+    """The class and box losses of a triplet's subject and object, summed over both roles."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What a graph-assembly neck must provide, and the neck that assembles nothing."""
+"""What a graph-assembly neck must provide, and the necks that have no weights."""
 
 import torch
 from torch import Tensor, nn

@@ -88,7 +88,7 @@ class BlankQueries(nn.Module):
 
 @MODELS.register_module()
 class EntityAnchors(nn.Module):
-    """Mixes the entities' boxes by their likeness to the indicator (Eq. 14 to 17).
+    """Mixes the entities' boxes by their similarity to the indicator (Eq. 14 to 17).
 
     Args:
         temperature: the arguments of `CosineSoftmax`.
@@ -125,8 +125,8 @@ class PairAnchors(nn.Module):
     """Starts node q on the q-th likeliest pair of entities.
 
     The indicators get the two entities' boxes and features, and the predicate gets both features
-    and the pair's geometry. This is not in the paper. Its nodes must learn to spread over a
-    scene's pairs, which a few hundred pictures are too few for.
+    and the pair's geometry. This is not in the paper. The paper's nodes must learn to spread
+    over a scene's pairs, and a few hundred images are too few for that.
     """
 
     def __init__(self, embed_dims: int, num_classes: int, num_queries: int) -> None:
@@ -146,7 +146,7 @@ class PairAnchors(nn.Module):
 
 @torch.no_grad()
 def _likeliest_pairs(entities: Queries, wanted: int) -> Tensor:
-    """[B, 2, wanted] the subjects and objects of the pairs that are confident and close."""
+    """The subjects and objects [B, 2, wanted] of the pairs that are confident and close."""
     count, corners = entities.boxes.shape[1], bbox_cxcywh_to_xyxy(entities.boxes)
     if wanted > count * (count - 1):
         raise InputError(f"PairAnchors: {count} entities have too few pairs for num_queries")
@@ -161,7 +161,7 @@ def _likeliest_pairs(entities: Queries, wanted: int) -> Tensor:
 
 
 def _distinct_confidence(probabilities: Tensor, corners: Tensor) -> Tensor:
-    """[B, N] each entity's confidence, less the share that repeats a better one of its class."""
+    """Each entity's confidence [B, N], lowered by its overlap with a better one of its class."""
     confidence, labels = probabilities.max(-1)
     better = confidence[:, :, None] < confidence[:, None]
     repeats = bbox_overlaps(corners, corners) * (better & (labels[:, :, None] == labels[:, None]))

@@ -1,8 +1,8 @@
 """What passes between SGTR's head, its assembling neck, its assigner and its losses.
 
-Beside the sizes of `structures`, there are L decoder layers, Q predicate nodes and T true triplets
-in the whole batch. An axis of 2 is the role: the subject, then the object. Boxes are normalised
-centre-size boxes, as the entity queries' are.
+Besides the sizes of `mmsgg.models.structures`, there are L decoder layers, Q predicate nodes and T
+true triplets in the whole batch. An axis of 2 is the role: the subject, then the object. Boxes are
+normalised centre-size boxes, like those of the entity queries.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A softmax over cosines, and the temperature without which it stays almost flat."""
+"""A softmax over cosine similarities, with a learnt temperature."""
 
 import math
 
@@ -20,7 +20,7 @@ class CosineSoftmax(nn.Module):
 
     Args:
         initial: the temperature at the start, above 0.001.
-        rate: that multiple; 0 fixes the temperature.
+        rate: that multiple; 0 fixes the temperature. The default suits only short schedules.
     """
 
     def __init__(self, initial: float = 1.0, rate: float = 100.0) -> None:
@@ -31,11 +31,11 @@ class CosineSoftmax(nn.Module):
         self.change = nn.Parameter(torch.zeros(2), requires_grad=bool(rate))
 
     def temperature(self) -> Tensor:
-        """[2]. Unlike a clamp, the added floor lets a temperature rise again."""
+        """The two roles' temperatures. Unlike a clamp, the added floor lets one rise again."""
         return FLOOR + (self.start + self.rate * self.change).exp()
 
     def forward(self, nodes: Tensor, entities: Tensor) -> Tensor:
-        """[..., B, 2, Q, D] and [B, N, D] to log weights [..., B, 2, Q, N]."""
+        """The log weights [..., B, 2, Q, N] that nodes give to entities, shaped as for `cosine`."""
         return (cosine(nodes, entities) / self.temperature()[:, None, None]).log_softmax(-1)
 
     def log(self, name: str) -> dict[str, Tensor]:
@@ -45,5 +45,5 @@ class CosineSoftmax(nn.Module):
 
 
 def cosine(nodes: Tensor, entities: Tensor) -> Tensor:
-    """[..., B, 2, Q, D] and [B, N, D] to [..., B, 2, Q, N]."""
+    """The similarity [..., B, 2, Q, N] of nodes [..., B, 2, Q, D] to entities [B, N, D]."""
     return F.normalize(nodes, dim=-1) @ F.normalize(entities, dim=-1)[:, None].mT
