@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from mmsgg.convert.converter import renamed, without
 from mmsgg.hub import hub_file
+from mmsgg.models.pretrained.converter import renamed, without
 from mmsgg.models.pretrained.detr import join_projections
 from mmsgg.models.pretrained.hub import hub_weights
 
