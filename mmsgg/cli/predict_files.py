@@ -65,11 +65,7 @@ class Results:
         self.stage, self._write, self._args = stage, write, args
 
     def add_event(self, event: Event) -> None:
-        self._append_events(msgspec.json.encode(event) + b"\n")
-
-    def _append_events(self, line: bytes) -> None:
-        with files.naming(path := self.stage / EVENTS), path.open("ab") as file:
-            file.write(line)
+        files.append(self.stage / EVENTS, msgspec.json.encode(event) + b"\n")
 
     def add(self, graph: "Prediction") -> None:
         import numpy as np
@@ -78,7 +74,7 @@ class Results:
 
         self._write(graph)
         if graph.frame is not None:  # A video is drawn as a whole, and may have no event.
-            self._append_events(b"")
+            files.append(self.stage / EVENTS, b"")
         elif self._args.draw:
             save_drawing(graph.draw(), self.stage / DRAWINGS, graph.key)
         if self._args.attention:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from mmsgg.graph.files import mark, naming
+from mmsgg.graph.files import append, mark
 from mmsgg.graph.predictions import prediction_line
 from mmsgg.graph.records import SceneGraph
 
@@ -230,20 +230,17 @@ def graph_writer(folder: Path, names: Iterable[str]) -> Iterator[Callable[[Scene
     chosen = {folder / name: encodings()[name] for name in names}
     begun = set()
 
-    def append(path: Path, text: str) -> None:
-        with naming(path), path.open("ab") as file:
-            file.write(text.encode())
-
     def write(graph: SceneGraph) -> None:
         for path, encoding in chosen.items():
-            append(path, ("" if path in begun else encoding.head) + encoding.encode(graph))
+            text = ("" if path in begun else encoding.head) + encoding.encode(graph)
+            append(path, text.encode())
             begun.add(path)
 
     try:
         yield write
     finally:
         for path in begun:
-            append(path, chosen[path].tail)
+            append(path, chosen[path].tail.encode())
 
 
 def _csv(rows: Iterable[Sequence]) -> str:

@@ -106,6 +106,18 @@ def naming(path: Path, partial: Path | None = None) -> Iterator[None]:
         raise
 
 
+def append(path: Path, content: bytes) -> None:
+    """Adds all of `content` to a file, or none of it, so that a full disk leaves no half line."""
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        with naming(path), path.open("ab") as file:
+            file.write(content)
+    except OSError:
+        with suppress(OSError):
+            os.truncate(path, size)
+        raise
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write to, which becomes `path` only if the block succeeds.

@@ -1,5 +1,6 @@
 import errno
 import gzip
+import resource
 
 import pytest
 from PIL import Image, PngImagePlugin
@@ -20,6 +21,18 @@ def test_two_writers_of_one_file_do_not_mix(tmp_path):
 def test_a_full_disk_names_the_file(tmp_path):
     with pytest.raises(OSError, match=r"No space.*/a\.csv'"), files.replacing(tmp_path / "a.csv"):
         raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_a_line_that_does_not_fit_is_not_half_written(tmp_path):
+    files.append(tmp_path / "a", b"first\n")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (9, limits[1]))
+        with pytest.raises(OSError, match="/a'"):
+            files.append(tmp_path / "a", b"second\n")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (tmp_path / "a").read_bytes() == b"first\n"
 
 
 @pytest.mark.parametrize(
