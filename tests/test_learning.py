@@ -25,7 +25,7 @@ def test_the_demo_learns_held_out_scenes_and_beats_the_baseline(tmp_path, capsys
 
 def test_five_pictures_are_learnt_by_heart_with_the_first_and_last_predicate(tmp_path):
     images = []
-    for number in range(5):
+    for number in range(6):
         entities = [
             Entity("cup", (8 + 6 * number, 10, 48 + 6 * number, 50)),
             Entity("dog", (70, 40 + 2 * number, 120, 85 + 2 * number)),
@@ -43,19 +43,20 @@ def test_five_pictures_are_learnt_by_heart_with_the_first_and_last_predicate(tmp
                 ],
             }
         )
-    labels = {"predicate_classes": ["above", "near", "watches"], "images": images}
-    for split in "train", "val":
+    for split, own in {"train": images[:5], "test": images[5:]}.items():
+        labels = {"predicate_classes": ["above", "near", "watches"], "images": own}
         (tmp_path / f"{split}.json").write_text(json.dumps(labels))
 
     options = ["train_cfg.max_epochs=60", "train_cfg.val_interval=60"]
-    options += ["default_hooks.checkpoint.interval=60"]
+    options += ["default_hooks.checkpoint.interval=60", "val_dataloader.dataset.split=train"]
     for stage in "train", "val", "test":
         options.append(f"{stage}_dataloader.dataset.pipeline.2.scale=(256,192)")
     run = ["--data", str(tmp_path), "--work-dir", str(tmp_path / "run")]
     assert main(["train", "dsgg_r50_finetune", *run, "--cfg-options", *options]) == 0
 
     assert json.loads((tmp_path / "run/metrics.json").read_text())["R@20"] == 100
-    for graph in SceneGraphInferencer(tmp_path / "run/model.safetensors")(tmp_path / "images"):
+    learnt = [tmp_path / "images" / image["file_name"] for image in images[:5]]
+    for graph in SceneGraphInferencer(tmp_path / "run/model.safetensors")(learnt):
         names = [entity.label for entity in graph.entities]
         best = {(names[r.subject], r.predicate, names[r.object]) for r in graph.relations[:2]}
         assert best == {("cup", "above", "dog"), ("dog", "watches", "cup")}
