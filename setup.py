@@ -12,10 +12,9 @@ setup(
     ],
     package_dir={"mmsgg": "mmsgg", "mmsgg.configs": "configs"},
     package_data={
-        "": ["*.html", "*.json", "*.md", "*.yml"],
+        "": ["*.html", "*.md", "*.yml"],
         # `mim train` and `mim test` look for their scripts in .mim.
         "mmsgg": ["py.typed", "builtin/*", ".mim/tools/*.py"],
-        "mmsgg.convert": ["vocabularies/*.json"],
     },
     # Or setuptools takes a folder of data files for a package that was left out.
     include_package_data=False,
