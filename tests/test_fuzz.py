@@ -11,6 +11,7 @@ import random
 import shutil
 from contextlib import contextmanager
 from copy import deepcopy
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -134,15 +135,24 @@ def write_with_masks(folder):
     shutil.copytree(V1, folder, dirs_exist_ok=True)
 
 
-WRITERS = "own", "vrd", "vg150", "psg", "oiv6", "openimages_csv", "gqa", "reltr", "sgg_benchmark"
+def copy_of(case):
+    cases = Path(__file__).parent / "formats/cases"
+    return lambda folder: shutil.copytree(cases / case, folder, dirs_exist_ok=True)
 
 
-@pytest.mark.parametrize(
-    "write", [write_with_masks, *(getattr(layouts, f"write_{name}") for name in WRITERS)]
-)
+WRITERS = layouts.WRITERS | {
+    "masks": write_with_masks,
+    "coco": layouts.boxes_as_coco,
+    "yolo": layouts.boxes_as_yolo,
+    **{case: copy_of(case) for case in ("hico-det", "label-studio", "raw-visual-genome")},
+}
+SUFFIXES = ".json", ".csv", ".h5", ".txt", ".yaml"
+
+
+@pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
 def test_a_changed_data_set_is_refused_or_sound_and_check_agrees(write, tmp_path, outcomes):
     write(tmp_path)
-    files = sorted(p for p in tmp_path.rglob("*") if p.suffix in (".json", ".csv", ".h5"))
+    files = sorted(p for p in tmp_path.rglob("*") if p.suffix in SUFFIXES)
     for rng in rounds(30):
         path = rng.choice(files)
         sound, refused = path.read_bytes(), outcomes.refused

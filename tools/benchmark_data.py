@@ -10,9 +10,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import h5py
+import msgspec
 import numpy as np
 
 from mmsgg import formats
@@ -75,6 +77,32 @@ def _write(root: Path, scale: float) -> None:
     (root / "vg150/VG-SGG-dicts.json").write_text(json.dumps(dicts))
 
 
+def _write_site_files(folder: Path, scale: float) -> None:
+    """Visual Genome's relationships.json and objects.json, with about as many objects, relations
+    and distinct names as the site's. Each is written one image at a time."""
+    rng, images = np.random.default_rng(0), int(IMAGES * scale)
+    folder.mkdir()
+    names = "relationships", "objects"
+    with ExitStack() as stack:
+        files = {name: stack.enter_context((folder / f"{name}.json").open("wb")) for name in names}
+        for image in range(images):
+            rows = np.c_[rng.zipf(1.25, 23) % 80_000, rng.integers(1, 400, (23, 4))].tolist()
+            things = [
+                {"object_id": 23 * image + i, "names": [f"class {c}"], "synsets": [f"class.n.{c}"]}
+                | {"x": x, "y": y, "w": w, "h": h}
+                for i, (c, x, y, w, h) in enumerate(rows)
+            ]
+            rows = np.c_[rng.zipf(1.3, 21) % 40_000, rng.integers(23, size=(21, 2))].tolist()
+            relations = [
+                {"relationship_id": 21 * image + i, "predicate": f"predicate {p}", "synsets": []}
+                | {"subject": things[s], "object": things[o]}
+                for i, (p, s, o) in enumerate(rows)
+            ]
+            for name, parts in zip(names, (relations, things), strict=True):
+                record = msgspec.json.encode({"image_id": image, name: parts})
+                files[name].write((b"," if image else b"[") + record + b"]" * (image == images - 1))
+
+
 def _megabytes(file: str, field: str) -> int:
     lines = Path("/proc/self", file).read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) // 1024
@@ -83,9 +111,10 @@ def _megabytes(file: str, field: str) -> int:
 def _measure_reading(folder: Path) -> None:
     start = time.process_time()
     filters = formats.Filters(drop_empty_boxes=True, drop_unrelated_images=True)
-    read = formats.read(folder, "train", filters=filters)
+    read = formats.read(folder, None if folder.name == "site" else "train", filters=filters)
     seconds, peak = time.process_time() - start, _megabytes("status", "VmHWM")
-    print(f"{folder.name}: {len(read):,} images in {seconds:.1f} CPU s, peak {peak} MB")
+    counts = f"{len(read):,} images and {read.predicate_counts().sum():,} relations"
+    print(f"{folder.name}: {counts} in {seconds:.1f} CPU s, peak {peak} MB")
 
 
 def _own_memory(batch: list) -> int:
@@ -113,6 +142,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="times Visual Genome's size")
     parser.add_argument("--workers", action="store_true", help="also build a dataset and run it")
+    parser.add_argument("--site", action="store_true", help="also Visual Genome's raw files")
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.child:
@@ -121,9 +151,11 @@ def main() -> None:
         return
     with tempfile.TemporaryDirectory() as root:
         _write(Path(root), args.scale)
-        for job, name in [("read", "json"), ("read", "vg150")] + [
-            ("workers", "json")
-        ] * args.workers:
+        jobs = [("read", "json"), ("read", "vg150")] + [("workers", "json")] * args.workers
+        if args.site:
+            _write_site_files(Path(root, "site"), args.scale)
+            jobs.append(("read", "site"))
+        for job, name in jobs:
             subprocess.run([sys.executable, __file__, "--child", job, Path(root, name)], check=True)
 
 

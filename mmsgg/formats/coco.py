@@ -1,6 +1,7 @@
 """COCO detection files: alone, with relations in them (SGG-Benchmark), or with the relations of
 all splits in rel.json (RelTR and EGTR). Also the list of results that detectors write."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import chain, pairwise
@@ -11,6 +12,7 @@ from msgspec import Raw, Struct
 from mmsgg.errors import InputError
 from mmsgg.formats import base
 from mmsgg.formats.json_files import decoder, raw_name, read_json
+from mmsgg.formats.outline import outline
 from mmsgg.formats.placeholders import is_placeholder
 from mmsgg.graph import Box, Entity, Relation, Rle, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
@@ -185,7 +187,12 @@ def _load(layout: base.Layout, split: str) -> base.Split:
             for row in map(decode, rows[key])
         ]
 
-    return _split(layout, split, file, rows, relations)
+    loaded = _split(layout, split, file, rows, relations)
+    unread = [] if rows else [k for k in outline(path).keys if re.search("relat|triplet", k)]
+    cause = "relations are read from rel_annotations and rel_categories, and not from {}".format
+    warnings = [base.Problem(str(path), None, cause(key), "warning") for key in unread]
+    loaded.records = chain(loaded.records, warnings)
+    return loaded
 
 
 def reltr_relations(folder: Path) -> Path | None:

@@ -48,7 +48,7 @@ class _VCoco(_Lists):
 
 
 def _graph(file_name: str, pairs: _Pairs, lists: _Lists, first_pixel: int) -> SceneGraph:
-    columns = pairs.boxes_h, pairs.boxes_o, pairs.object, pairs.verb
+    columns: list[list] = [pairs.boxes_h, pairs.boxes_o, pairs.object, pairs.verb]
     if len(set(map(len, columns))) > 1:
         raise InputError("its lists of boxes, objects and verbs differ in length")
     found = base.DistinctEntities()

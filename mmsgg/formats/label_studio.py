@@ -6,7 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import parse_qs, quote, unquote, urlsplit
@@ -136,7 +136,7 @@ def _relations(results: list[_Result], positions: dict[Any, int]) -> Iterator[Re
         yield from (Relation(s, o, label) for s, o in pairs for label in r.labels)
 
 
-@cache
+@lru_cache(maxsize=1)
 def _as_uploaded(pictures: Pictures) -> dict[str, str]:
     """The files by the names that an upload gives them, with no spaces or punctuation."""
     names = (name for folder in pictures.folders for name in os.listdir(folder))  # noqa: PTH208
@@ -146,7 +146,7 @@ def _as_uploaded(pictures: Pictures) -> dict[str, str]:
 def _file_name(data: dict[str, Any], pictures: Pictures) -> str:
     texts = [value for value in data.values() if isinstance(value, str)]
     likely = (t for t in texts if any(suffix in t.lower() for suffix in PICTURE_SUFFIXES))
-    address = data.get(_IMAGE) or next(likely, None)
+    address = data.get(_IMAGE) or next(likely, texts[0] if len(texts) == 1 else None)
     if not isinstance(address, str):
         raise InputError(f"its data, which has {', '.join(data)}, does not name one image")
     url = urlsplit(address)

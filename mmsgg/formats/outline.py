@@ -57,6 +57,11 @@ class Outline:
             for key, raw in list(parts.items())[:100]
         }
 
+    @property
+    def keys(self) -> list[str]:
+        """An object's own keys; for another kind, those near the file's start."""
+        return list(self._parts or self._early)
+
     def lacks(self, keys: str) -> list[str]:
         """Which of the space-separated keys it does not have. Raises for malformed JSON."""
         missing = [key for key in keys.split() if key not in self._early]
@@ -71,7 +76,7 @@ class Outline:
     def __str__(self) -> str:
         if self.kind == "list" and not self._early:
             read_json(self.path, Raw)  # It may have no keys because it is malformed.
-        keys = list(self._parts or self._early) if self.kind in ("object", "list", "lines") else []
+        keys = self.keys if self.kind in ("object", "list", "lines") else []
         shown = [key[:40] for key in keys[:_SHOWN_KEYS]] + ["..."] * (len(keys) > _SHOWN_KEYS)
         return KINDS[self.kind] + (f" with the keys {', '.join(shown)}" if keys else "")
 

@@ -1,6 +1,6 @@
 """The Panoptic Scene Graph data set (Yang et al., 2022), on COCO's panoptic PNGs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -115,7 +115,7 @@ def _load_masks(pngs: Pictures, graph: SceneGraph, masks: bool) -> SceneGraph:
 
 
 def _entities(image: _Image, classes: tuple[str, ...]) -> Iterator[Entity]:
-    segments = image.segments_info or [None] * len(image.annotations)
+    segments: Sequence[_Segment | None] = image.segments_info or [None] * len(image.annotations)
     if len(segments) != len(image.annotations):
         raise InputError("segments_info and annotations differ in length")
     png = (image.pan_seg_file_name or "").replace("\\", "/")

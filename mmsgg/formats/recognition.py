@@ -155,7 +155,7 @@ def _above(folder: Path, *names: str) -> Path:
 def _as_file(path: Path) -> tuple[Reader, Layout]:
     """A file under a usual name is a part of its folder's data set, and any other stands alone."""
     for folder in dict.fromkeys((_above(path.parent, *SUBFOLDERS), path.parent)):
-        if (found := _under_usual_names(folder)) and _is_part(path, *found):
+        if (found := _under_usual_names(folder)) and _is_part(path, folder, *found):
             return found[0], Layout(folder, _files(found[0], folder, found[1]))
     alone = Layout(_above(path.parent, *SUBFOLDERS, "labels"), {WHOLE: path})
     if reader := _reader_of(path) or (yolo.YOLO if yolo.is_labels(path) else None):
@@ -171,14 +171,17 @@ def _as_file(path: Path) -> tuple[Reader, Layout]:
     raise InputError(cause)
 
 
-def _is_part(path: Path, reader: Reader, paths: list[Path]) -> bool:
+def _is_part(path: Path, folder: Path, reader: Reader, paths: list[Path]) -> bool:
+    """Whether reading the folder reads this file, as a split or as its class names."""
     if reader is coco.RELTR and path.stem in SPLITS:
         return True
     if not any(map(path.samefile, paths)):
         return False
-    with suppress(InputError):
-        return _reader_of(path) in (reader, None)
-    return True
+    if (its := _reader_of(path)) is not reader:
+        return its is None
+    with suppress(InputError):  # Of two rivals, the one that is named stands alone.
+        return any(map(path.samefile, _splits_by_name(reader, folder, paths).values()))
+    return False
 
 
 def locate(path: Path, boxes_only: bool = False) -> tuple[Reader, Layout, dict[str, Path]]:
@@ -197,6 +200,4 @@ def locate(path: Path, boxes_only: bool = False) -> tuple[Reader, Layout, dict[s
     if not (files := {split: stated[split] for split in (*SPLITS, WHOLE) if split in stated}):
         raise InputError(f"{path}: this {reader.name} data set has no labelled image")
     named = {split: file for split, file in files.items() if path.is_file() and file.samefile(path)}
-    if path.is_file() and not named and reader is visual_genome.RELATIONSHIPS:
-        named = files = {WHOLE: path}
     return reader, Layout(layout.folder, files, boxes_only), named or files

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterator
 from functools import partial
+from glob import escape
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -69,10 +71,8 @@ def label_folders(folder: Path) -> dict[str, Path]:
     for place in *sorted(folder.glob("labels/*/")), *sorted(folder.glob("*/labels")):
         if split := base.split_named(place.relative_to(folder).as_posix()):
             found[split] = place
-    whole = (folder / name for name in ("labels", "obj_train_data", "."))
-    if not found and (place := next(filter(is_labels, whole), None)):
-        return {base.WHOLE: place}
-    return found
+    unsplit = filter(is_labels, (folder / name for name in ("labels", "obj_train_data", ".")))
+    return found or {base.WHOLE: place for place in islice(unsplit, 1)}
 
 
 def _split_files(layout: base.Layout) -> dict[str, Path]:
@@ -107,34 +107,35 @@ def _twin(path: Path, old: str, new: str) -> Path:
     return Path(*parts)
 
 
-def _below(folder: Path) -> Iterator[Path]:
-    return (path for path in sorted(folder.rglob("*")) if not path.name.startswith("."))
+def _files_of(place: Path) -> list[Path]:
+    """The images and label files that a folder, a list of images or one label file stands for."""
+    if place.is_file() and place.stat().st_size and not is_labels(place):
+        listed = filter(None, map(str.strip, text_files.lines(place)))
+        return [(place.parent / name).absolute() for name in listed]
+    folder, pattern = (
+        (place, "**/*") if place.is_dir() else (place.parent, f"{escape(place.stem)}.*")
+    )
+    sides = {
+        folder.absolute(),
+        _twin(folder, "images", "labels"),
+        _twin(folder, "labels", "images"),
+    }
+    return sorted(file for side in sides for file in side.glob(pattern) if file.name[0] != ".")
 
 
 def _pairs(place: Path) -> Iterator[tuple[Path, Path | None]]:
     """Each image and its label file. An image without objects need not have one."""
-    if place.is_file() and not _is_label_file(place.name) | is_labels(place):
-        listed = filter(None, map(str.strip, text_files.lines(place)))
-        images, texts = [(place.parent / name).absolute() for name in listed], []
-    else:
-        folder = place if place.is_dir() else place.parent
-        sides = {
-            folder.absolute(),
-            _twin(folder, "images", "labels"),
-            _twin(folder, "labels", "images"),
-        }
-        files = [file for side in sorted(sides) for file in _below(side)]
-        if place.is_file():
-            files = [file for file in files if file.stem == place.stem]
-        images = [file for file in files if file.suffix.lower() in PICTURE_SUFFIXES]
-        texts = [file for file in files if _is_label_file(file.name)]
-    unused = dict.fromkeys(texts)
+    files = _files_of(place)
+    images = [file for file in files if file.suffix.lower() in PICTURE_SUFFIXES]
+    unused = {file for file in files if _is_label_file(file.name)}
     for image in images:
         tried = _twin(image, "images", "labels").with_suffix(".txt"), image.with_suffix(".txt")
         text = next(filter(Path.is_file, tried), None)
-        unused.pop(text, None)
+        unused -= {text}
         yield image, text
-    yield from ((_twin(text, "labels", "images").with_suffix(".jpg"), text) for text in unused)
+    yield from (
+        (_twin(text, "labels", "images").with_suffix(".jpg"), text) for text in sorted(unused)
+    )
 
 
 def _entity(words: list[str], names: dict[int, str], keypoints: bool) -> Entity:

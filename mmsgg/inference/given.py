@@ -156,7 +156,7 @@ def _match(
     for index, record in enumerate(records):
         for name in _record_names(*record):
             by_name[name].append(index)
-    best = {
+    best: dict[str, tuple[int, int | None]] = {
         source.name: min(
             ((rank, by_name[n][0]) for rank, n in _source_names(source) if len(by_name[n]) == 1),
             default=(0, None),
