@@ -24,7 +24,7 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-SUBFOLDERS = ("annotations", "json_dataset", "sceneGraphs", "psg", *_SPLIT_WORDS)
+SUBFOLDERS = ("annotations", "json_dataset", "sceneGraphs", "psg", "vcoco", *_SPLIT_WORDS)
 _SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".h5", ".hdf5", ".yaml", ".yml")
 # A folder with more has a file for each image, which no format here has.
 _MAX_CANDIDATES = 200

@@ -3,7 +3,8 @@ all splits in rel.json (RelTR and EGTR). Also the list of results that detectors
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from mmsgg.graph.files import BAD_JSON
 from mmsgg.graph.records import composed
 
 _Id = int | str
+# A relation between two annotation ids.
+Row = tuple[_Id, _Id, str]
 _SIGN = "images annotations categories"
 _RELTR_SIGN = "object", "rel_categories train"
 # VG150, and Open Images V6 as RelTR and as PySGG count its classes.
@@ -166,6 +169,30 @@ def _split(
     return base.Split(path, vocabulary, records, pictures, parents=parents)
 
 
+def _by_annotation_id(rows: Iterable[Row], annotations: list[_Annotation]) -> list[Relation]:
+    positions = {str(annotation.id): i for i, annotation in enumerate(annotations)}
+    if len(positions) != len(annotations):
+        raise InputError("two of its annotations have the same id")
+    position = partial(base.look_up, positions, what="annotation of this image")
+    return [Relation(position(str(s)), position(str(o)), predicate) for s, o, predicate in rows]
+
+
+def with_relations(
+    path: Path, rows: Mapping[str, list[Row]], predicates: tuple[str, ...]
+) -> base.Split:
+    """The images of a COCO file that `rows` has, with those relations."""
+    loaded = _split(
+        base.Layout(path.parent, {base.WHOLE: path}),
+        base.WHOLE,
+        read_json(path, _File),
+        rows,
+        lambda key, annotations: _by_annotation_id(rows.get(key, ()), annotations),
+        predicates,
+    )
+    loaded.records = (g for g in loaded.records if isinstance(g, base.Problem) or g.key in rows)
+    return loaded
+
+
 def _load(layout: base.Layout, split: str) -> base.Split:
     path = layout.files[split]
     file = read_json(path, _File)
@@ -175,17 +202,12 @@ def _load(layout: base.Layout, split: str) -> base.Split:
     def relations(key: str, annotations: list[_Annotation]) -> list[Relation]:
         if key not in rows:
             return []
-        positions = {str(annotation.id): i for i, annotation in enumerate(annotations)}
-        if len(positions) != len(annotations):
-            raise InputError("two of its annotations have the same id")
-        return [
-            Relation(
-                base.look_up(positions, str(row.subject_id), "annotation of this image"),
-                base.look_up(positions, str(row.object_id), "annotation of this image"),
-                base.look_up(predicates, row.predicate_id, "predicate"),
-            )
-            for row in map(decode, rows[key])
+        listed = map(decode, rows[key])
+        named = [
+            (r.subject_id, r.object_id, base.look_up(predicates, r.predicate_id, "predicate"))
+            for r in listed
         ]
+        return _by_annotation_id(named, annotations)
 
     loaded = _split(layout, split, file, rows, relations)
     unread = [] if rows else [k for k in outline(path).keys if re.search("relat|triplet", k)]

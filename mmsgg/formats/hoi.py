@@ -1,13 +1,15 @@
 """HICO-DET (Chao et al., 2018) and V-COCO (Gupta and Malik, 2015), whose subjects are people,
-in the JSON files of the hicodet and vcoco repositories."""
+in the JSON files of the hicodet and vcoco repositories. V-COCO is also read as its authors give
+it, where it refers to COCO's annotations."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from msgspec import Raw, Struct, field
 
 from mmsgg.errors import InputError
-from mmsgg.formats import base
+from mmsgg.formats import base, coco
 from mmsgg.formats.json_files import decoder, raw_name, read_json
 from mmsgg.graph import Box, Relation, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
@@ -45,6 +47,17 @@ class _Hico(_Lists):
 class _VCoco(_Lists):
     verbs: tuple[str, ...] = field(name="classes")
     annotations: list[Raw]
+
+
+class _Action(Struct):
+    """One verb, with a row for each person. `role_object_id` holds one role after another."""
+
+    action_name: str
+    role_name: list[str]
+    image_id: list[int]
+    ann_id: list[int]
+    label: list[int]
+    role_object_id: list[int]
 
 
 def _graph(file_name: str, pairs: _Pairs, lists: _Lists, first_pixel: int) -> SceneGraph:
@@ -100,8 +113,33 @@ def _load_v_coco(layout: base.Layout, split: str) -> base.Split:
         return _graph(pairs.file_name, pairs, file, first_pixel=0)
 
     records = base.parse_each(path, file.annotations, parse, lambda r: raw_name(r, "file_name"))
-    pictures = _pictures(layout.folder, ("mscoco2014", "images", "."), ("train2014", "val2014"))
-    return base.Split(path, file.vocabulary(), records, pictures)
+    return base.Split(path, file.vocabulary(), records, _coco_pictures(layout.folder))
+
+
+def _coco_pictures(folder: Path) -> Pictures:
+    roots = "mscoco2014", "images", "coco/images", "../coco/images", "."
+    return _pictures(folder, roots, ("train2014", "val2014"))
+
+
+def _load_actions(layout: base.Layout, split: str) -> base.Split:
+    path, rows, predicates = layout.files[split], dict[str, list[coco.Row]](), []
+    for action in read_json(path, list[_Action]):
+        people, roles = len(action.ann_id), len(action.role_name)
+        lengths = len(action.image_id), len(action.label), len(action.role_object_id)
+        if lengths != (people, people, people * roles):
+            raise InputError(f"{path}: the lists of {action.action_name!r} differ in length")
+        for image in action.image_id:
+            rows.setdefault(str(image), [])
+        for number, role in enumerate(action.role_name[1:], 1):
+            predicates.append(predicate := f"{action.action_name} {role}")
+            objects = action.role_object_id[number * people : (number + 1) * people]
+            columns = action.image_id, action.ann_id, objects, action.label
+            for image, person, thing, holds in zip(*columns, strict=True):
+                if holds and thing:  # 0 is an object that is not in the image.
+                    rows[str(image)].append((person, thing, predicate))
+    boxes = base.require(layout.folder, "instances_vcoco_all*.json", origin="V-COCO's own script")
+    loaded = coco.with_relations(boxes, rows, tuple(predicates))
+    return replace(loaded, path=path, pictures=_coco_pictures(layout.folder))
 
 
 HICO_DET = base.Reader(
@@ -115,4 +153,10 @@ V_COCO = base.Reader(
     _load_v_coco,
     [("object", "annotations boxes_h boxes_o actions classes")],
     is_published=base.sized((80, 24)),
+)
+V_COCO_ACTIONS = base.Reader(
+    "V-COCO",
+    _load_actions,
+    [("list", "action_name role_name role_object_id")],
+    is_published=base.sized((80, 25)),
 )

@@ -27,8 +27,8 @@ from mmsgg.formats.outline import KINDS, Outline, outline
 READERS = (
     *(coco.RELTR, own.OWN, vrd.VRD, vg150.VG150, psg.PSG, openimages.PYSGG, openimages.CSV),
     *(gqa.GQA, coco.SGG_BENCHMARK, visual_genome.RELATIONSHIPS, hoi.HICO_DET, hoi.V_COCO),
-    *(label_studio.EXPORT, coco.COCO, yolo.YOLO, visual_genome.OBJECTS, own.PREDICTIONS),
-    *(coco.RESULTS, label_studio.SHORT_EXPORT),
+    *(hoi.V_COCO_ACTIONS, label_studio.EXPORT, coco.COCO, yolo.YOLO, visual_genome.OBJECTS),
+    *(own.PREDICTIONS, coco.RESULTS, label_studio.SHORT_EXPORT),
 )
 _SHOWN_FILES = 6
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from functools import partial
 from glob import escape
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +71,9 @@ def label_folders(folder: Path) -> dict[str, Path]:
         if split := base.split_named(place.relative_to(folder).as_posix()):
             found[split] = place
     unsplit = filter(is_labels, (folder / name for name in ("labels", "obj_train_data", ".")))
-    return found or {base.WHOLE: place for place in islice(unsplit, 1)}
+    if not found and (whole := next(unsplit, None)):
+        return {base.WHOLE: whole}
+    return found
 
 
 def _split_files(layout: base.Layout) -> dict[str, Path]:

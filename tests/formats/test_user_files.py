@@ -14,7 +14,7 @@ from mmsgg.errors import InputError
 from mmsgg.formats import Filters
 from mmsgg.formats.report import Inspection
 from mmsgg.formats.source import Source
-from mmsgg.graph import Vocabulary
+from mmsgg.graph import Relation, Vocabulary
 from tests.helpers import native_layouts as layouts
 from tests.helpers.native_layouts import WRITERS, dump, edit
 
@@ -334,6 +334,28 @@ def test_v_coco_has_no_background_and_prefers_train_to_trainval(tmp_path):
     read = formats.read(tmp_path, "train")
     assert (read.vocabulary.entities, read[0].key) == (("person", "bench"), "train.jpg")
     assert triplets(read[0]) == [("person", MUG, "sit instr", "bench", TRAY)]
+
+
+def test_v_cocos_own_files_refer_to_cocos_annotations(tmp_path):
+    boxes = layouts.boxes_as_coco(tmp_path / "coco") / "annotations/instances_test2017.json"
+    roles = {"action_name": "eat", "role_name": ["agent", "obj", "instr"], "label": [1, 0]}
+    people = {
+        "image_id": [8, 8],
+        "ann_id": [800, 799],
+        "role_object_id": [800, 799, 0, 797, 798, 0],
+    }
+    dump(tmp_path / "data/vcoco/vcoco_test.json", [roles | people])
+    with pytest.raises(InputError, match=r"instances_vcoco_all.* is missing"):
+        everything(tmp_path / "data")
+    boxes.rename(tmp_path / "data/instances_vcoco_all_2014.json")
+    (graph,) = everything(tmp_path / "data")
+    assert (graph.key, graph.relations) == ("8", [Relation(0, 2, "eat instr")])
+
+
+def test_relations_under_other_keys_of_a_coco_file_are_pointed_out(case):
+    file = case("coco-relations-one-file") / "train.json"
+    edit(file, lambda content: content.update(relationships=content.pop("rel_annotations")))
+    assert "and not from relationships" in str(problems(file))
 
 
 @pytest.mark.parametrize("write", [layouts.boxes_as_coco, layouts.boxes_as_yolo])
