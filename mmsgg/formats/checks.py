@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import replace
 
 from mmsgg.errors import InputError, plain, suggestion
@@ -10,7 +11,7 @@ from mmsgg.formats.base import Problem, Split, scale
 from mmsgg.formats.pictures import picture_size
 from mmsgg.formats.placeholders import is_placeholder
 from mmsgg.graph import Annotations, SceneGraph, Vocabulary
-from mmsgg.graph.annotations import Pictures, fraction_fault
+from mmsgg.graph.annotations import MAX_FRACTION, Pictures, fraction_fault
 from mmsgg.graph.limits import MAX_COORDINATE, MAX_TRUE_RELATIONS
 from mmsgg.graph.records import composed
 from mmsgg.masks import fault, mask_size
@@ -102,8 +103,9 @@ def sound_records(split: Split, problems: list[Problem]) -> Iterator[SceneGraph]
         if isinstance(graph.image_id, int) and abs(graph.image_id) >= 2**63:
             graph.image_id = graph.key  # Such as a hash, which is too long to pack as a number.
         causes = [*_header_faults(graph, seen), *checker.faults(graph)]
-        if not split.in_fractions and (cause := fraction_fault(e.bbox for e in graph.entities)):
-            causes.append(cause)
+        # The first box nearly always settles it, and this runs for every image.
+        if graph.entities and graph.entities[0].bbox[2] <= MAX_FRACTION and not split.in_fractions:
+            causes += filter(None, [fraction_fault(entity.bbox for entity in graph.entities)])
         seen.add(graph.key)
         if causes:
             problems.extend(Problem(str(split.path), graph.key, cause) for cause in causes)
@@ -152,17 +154,31 @@ def size_fault(graph: SceneGraph, width: int, height: int) -> str | None:
     return cause
 
 
+def reconcile_size(graph: SceneGraph, width: int, height: int, published: bool) -> str | None:
+    """Says how a record's size disagrees with its image's. A benchmark's users cannot mend its
+    files, so a `published` record is corrected in place, unless masks tie it to its size."""
+    cause = size_fault(graph, width, height)
+    if not (cause and published) or any(entity.mask is not None for entity in graph.entities):
+        return cause
+    boxes = np.reshape([entity.bbox for entity in graph.entities], (-1, 4))
+    stated = np.array([graph.width or width, graph.height or height] * 2)
+    scale = np.array([width, height] * 2) / stated
+    # The image was resized after it was labelled. Otherwise only the stated size is wrong.
+    if np.isclose(scale[0], scale[1], rtol=0.02) and (boxes <= 1.02 * stated).all():
+        for entity, box in zip(graph.entities, (boxes * scale).tolist(), strict=True):
+            entity.bbox = tuple(box)
+    graph.width, graph.height = width, height
+    return None
+
+
 def check_picture_size(
     annotations: Annotations, graph: SceneGraph, width: int, height: int
 ) -> None:
-    """Refuses a record whose stated size is not its image's, or corrects a benchmark's."""
+    """Refuses a record whose stated size or masks do not fit its image."""
     try:
-        if (cause := size_fault(graph, width, height)) and not annotations.published:
+        if cause := reconcile_size(graph, width, height, annotations.published):
             raise InputError(cause)
-        if graph.width or graph.height:
-            graph.width, graph.height = width, height
-        if not cause:
-            check_masks(replace(graph, width=width, height=height))
+        check_masks(replace(graph, width=width, height=height))
     except InputError as error:
         raise InputError(f"{annotations.path}: image {graph.key!r}: {error}") from error
 

@@ -195,6 +195,10 @@ def with_relations(
 
 def _load(layout: base.Layout, split: str) -> base.Split:
     path = layout.files[split]
+    if outline(path).has("object", "segments_info"):
+        raise InputError(
+            f"{path}: it is COCO's panoptic file, which has no relations; PSG's psg.json adds them"
+        )
     file = read_json(path, _File)
     rows, predicates = _by_image(path, file.rel_annotations), _predicates(path, file)
     decode = decoder(_Relation)

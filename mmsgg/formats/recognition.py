@@ -75,7 +75,8 @@ def _one_of(reader: Reader, folder: Path, paths: list[Path]) -> Path:
         return usual[0]
     # COCO's instances come with keypoints and panoptic files, and V-COCO's train with trainval.
     paths = [path for path in paths if path.name.startswith("instances")] or paths
-    paths = [path for path in paths if "trainval" not in path.name] or paths
+    doubles = {path.with_name(path.name.replace("train", "trainval")) for path in paths}
+    paths = [path for path in paths if "trainval" not in path.name or path not in doubles]
     if len(paths) > 1:
         raise InputError(
             f"{folder}: {paths[0].name} and {paths[1].name} are both {reader.name} labels, and "
@@ -167,7 +168,7 @@ def _as_file(path: Path) -> tuple[Reader, Layout]:
     cause = f"{path}: it is not labels in a format that mmsgg reads. It is {_what_it_lacks(seen)}"
     with suppress(InputError):
         reader, _ = _in_folder(alone.folder)
-        cause += f". Its folder, {alone.folder}, has a {reader.name} data set; name that"
+        cause += f". Its folder, {alone.folder}, has a data set ({reader.name}); name that"
     raise InputError(cause)
 
 

@@ -5,7 +5,14 @@ from dataclasses import replace
 
 from mmsgg.errors import InputError
 from mmsgg.formats.base import Problem, Split
-from mmsgg.formats.checks import check_masks, lookalikes, missing_picture, size_fault, sound_records
+from mmsgg.formats.checks import (
+    check_masks,
+    lookalikes,
+    missing_picture,
+    reconcile_size,
+    size_fault,
+    sound_records,
+)
 from mmsgg.formats.pictures import picture_size, read_picture
 from mmsgg.formats.source import Source
 from mmsgg.graph import SceneGraph
@@ -108,9 +115,9 @@ class Inspection:
             size = graph.width, graph.height
             if path and self.pictures != "skip":
                 size = self._size(path)
-                # Training corrects a benchmark's own sizes.
-                level = "warning" if self._is_published(split.vocabulary) else "error"
-                self._add(split, graph.key, filter(None, [size_fault(graph, *size)]), level)
+                if cause := size_fault(graph, *size):
+                    stays = reconcile_size(graph, *size, self._is_published(split.vocabulary))
+                    self._add(split, graph.key, [cause], "error" if stays else "warning")
                 self._add(split, graph.key, _mask_faults(graph, *size), "error")
             self._add(split, graph.key, _box_oddities(graph, *size), "warning")
         except InputError as error:

@@ -153,11 +153,11 @@ def _flatten_outside(boxes: np.ndarray, spans: np.ndarray, images: list[Image]) 
     """
     sizes = np.array([(image.width or 0, image.height or 0) for image in images]).reshape(-1, 2)
     edges = np.where(sizes > 0, (sizes - 1) * _SIDE / sizes.max(1, keepdims=True).clip(1), np.inf)
-    of_box = np.full((len(boxes), 2), np.inf)
-    for (first, last), edge in zip(spans.tolist(), edges, strict=True):
-        if first >= 0:
-            of_box[first : last + 1] = edge
-    outside = (boxes[:, :2] >= of_box) | (boxes[:, 2:] <= 0)
+    rows = np.flatnonzero(spans[:, 0] >= 0)
+    rows = rows[spans[rows, 0].argsort()]
+    edges = np.repeat(edges[rows], spans[rows, 1] - spans[rows, 0] + 1, axis=0)
+    boxes = boxes[: len(edges)]
+    outside = (boxes[:, :2] >= edges) | (boxes[:, 2:] <= 0)
     boxes[:, 2:][outside] = boxes[:, :2][outside]
 
 

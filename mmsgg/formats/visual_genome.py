@@ -50,14 +50,14 @@ class Image(_Keyed, gc=False):
     def _file_name(self, pictures: Pictures) -> str | None:
         stated = self.file_name or self.filename or self.file_path or self.image_path
         stated = stated or self.img_path or self.path or self.image_name
-        url = self.url or ""
-        if "/VG_100K" in url and url.endswith(f"/{self.key}.jpg"):
-            url = ""  # The same name as the id gives, without a search for each of 108,000.
-        if not stated and url.partition("?")[0].lower().endswith(PICTURE_SUFFIXES):
-            stated = url
-        if not stated and (self.key is None or not (self.width or pictures.folders[1:])):
-            return None
-        return pictures.name_for(str(self.key), stated)
+        if not stated and (url := self.url):
+            # The site's own address gives the same name as the id, without a search for the file.
+            is_usual = "/VG_100K" in url and url.endswith(f"/{self.key}.jpg")
+            if not is_usual and url.partition("?")[0].lower().endswith(PICTURE_SUFFIXES):
+                stated = url
+        if stated or (self.key is not None and (self.width or pictures.folders[1:])):
+            return pictures.name_for(str(self.key), stated)
+        return None
 
     def graph(
         self, entities: list[Entity], relations: list[Relation], pictures: Pictures
@@ -73,15 +73,13 @@ class Image(_Keyed, gc=False):
 
 
 def read_images(folder: Path, required: bool = False) -> list[Image] | None:
-    # Not by content alone, which many other lists of images share.
-    names = "image_data.json", "*image_data*.json*", "*image*.json*"
-    if path := base.find(folder, *names[:2]) or next(
-        (p for p in sorted(folder.glob(names[2])) if outline(p).has("list", "width height")), None
-    ):
-        return read_json(path, list[Image])
-    if required:
-        base.require(folder, names[0], origin="Visual Genome")
-    return None
+    """image_data.json. Under another name, it must be a list of sizes with "image" in its name."""
+    others = (p for p in base.candidates(folder) if "image" in p.name.lower())
+    sizes = (p for p in others if outline(p).has("list", "width height"))
+    path = base.find(folder, "image_data.json") or next(sizes, None)
+    if required and not path:
+        base.require(folder, "image_data.json", origin="Visual Genome")
+    return read_json(path, list[Image]) if path else None
 
 
 def pictures_in(folder: Path) -> Pictures:
@@ -176,25 +174,27 @@ def _load(layout: base.Layout, split: str) -> base.Split:
     path, pictures = layout.files[split], pictures_in(layout.folder)
     images = {image.key: image for image in read_images(layout.folder) or ()}
     files = {each: read_json(each, list[Raw]) for each in layout.files.values()}
-    objects, skipped = _objects_by_image(layout.folder, path), [0]
+    objects, skipped = _objects_by_image(layout.folder, path), 0
 
     def parse(raw: Raw) -> SceneGraph:
+        nonlocal skipped
         labels, found = _decode(raw), _Entities()
         more = objects.get(labels.key)
         for each in labels.objects if more is None else _decode(more).objects:
             found.position(each)
         relations = list(found.relations(labels.relationships))
-        skipped[0] += len(labels.relationships) - len(relations)
+        skipped += len(labels.relationships) - len(relations)
         image = images.get(labels.key) or Image(labels.key)
         return image.graph(found.entities, relations, pictures)
 
     def records(file: Path) -> Iterator[SceneGraph | base.Problem]:
-        skipped[0] = 0
+        nonlocal skipped
+        skipped = 0
         yield from base.parse_each(
             file, files[file], parse, lambda r: raw_name(r, "image_id", "id")
         )
-        if skipped[0]:
-            cause = f"{skipped[0]:,} relations lack a name or an end, and are left out"
+        if skipped:
+            cause = f"{skipped:,} relations lack a name or an end, and are left out"
             yield base.Problem(str(file), None, cause, "warning")
 
     names = base.names_in_use(graph for file in files for graph in records(file))
