@@ -137,7 +137,7 @@ def _to_draw(annotations: "Annotations", args: argparse.Namespace) -> list[int]:
 
 
 def _samples(source: "Source", split: str, args: argparse.Namespace) -> Iterator[tuple]:
-    """The pictures and records to draw."""
+    """The images and records to draw."""
     from mmsgg.formats.checks import check_picture_size
     from mmsgg.formats.pictures import read_picture
 

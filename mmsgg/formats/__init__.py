@@ -1,4 +1,4 @@
-"""One reader per native format, each giving the same records."""
+"""A reader for each format of labels, all giving the same checked records."""
 
 from mmsgg.formats.filters import Filters
 from mmsgg.formats.source import read, splits

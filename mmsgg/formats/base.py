@@ -103,10 +103,6 @@ class Reader:
     by_name: bool = False
     last_resort: bool = False
 
-    @property
-    def NAME(self) -> str:
-        return self.name
-
 
 def sized(*sizes: tuple[int, int]) -> Callable[[Vocabulary], bool]:
     """Knows a benchmark by its numbers of entity classes and of predicates."""

@@ -34,6 +34,14 @@ def lookalikes(names: Iterable[str]) -> Iterator[str]:
             yield f"{twin!a} and {name!a} look alike, but would be two classes"
 
 
+def sorted_names(path: Path, names: Iterable[str], advice: str = "") -> tuple[str, ...]:
+    """A class list from names that people typed, where a slip must not become a class."""
+    ordered = tuple(sorted({composed(name) for name in names if name}))
+    if cause := next(lookalikes(ordered), None):
+        raise InputError(f"{path}: {cause}; spell them alike in every split{advice}")
+    return ordered
+
+
 class Checker:
     """Finds a record's faults, given the names that it may use and what to call their list."""
 
@@ -145,7 +153,7 @@ def missing_picture(pictures: Pictures, name: str | None) -> str:
 
 
 def size_fault(graph: SceneGraph, width: int, height: int) -> str | None:
-    """How a record's size disagrees with its upright picture's, if it does."""
+    """How a record's size disagrees with its upright image's, if it does."""
     if (graph.width or width, graph.height or height) == (width, height):
         return None
     cause = f"the labels say {graph.width}x{graph.height}, but the picture is {width}x{height}"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Raw, Struct
 
-from mmsgg.errors import InputError
+from mmsgg.errors import InputError, plain
 from mmsgg.formats import base
 from mmsgg.formats.json_files import decoder, raw_name, read_json
 from mmsgg.formats.outline import outline
@@ -104,12 +104,9 @@ def _joined(tables: Iterable[dict[int, str]]) -> tuple[str, ...]:
 
 def _parents(categories: list[_Category]) -> set[str]:
     """Roboflow lists the project's name as a category, and as the others' supercategory."""
-    roots = {c.name for c in categories if c.supercategory == "none"}
-    return {
-        composed(c.supercategory)
-        for c in categories
-        if c.supercategory in roots and c.supercategory
-    }
+    groups = {plain(c.supercategory or "") for c in categories}
+    roots = (c.name for c in categories if c.supercategory == "none")
+    return {composed(name) for name in roots if plain(name) in groups}
 
 
 def _by_image(path: Path, rows: list[Raw]) -> dict[str, list[Raw]]:

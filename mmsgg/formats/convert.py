@@ -20,7 +20,7 @@ GRAPH_FILES = {"graphml": [exports.GRAPHML], "database": list(exports.DATABASE)}
 
 
 def _place(picture: Path, name: str, images: Path, link: bool) -> str:
-    """Puts a picture under `images`, never over another one, and returns its name there."""
+    """Puts an image under `images`, never over another one, and returns its name there."""
     wanted = PurePosixPath(name)
     if Path(name).is_absolute() or ".." in wanted.parts:
         wanted = PurePosixPath(wanted.name)

@@ -9,10 +9,11 @@ from msgspec import Raw, Struct
 
 from mmsgg.errors import InputError
 from mmsgg.formats import base, text_files
-from mmsgg.formats.checks import from_fractions
+from mmsgg.formats.checks import from_fractions, sorted_names
 from mmsgg.formats.json_files import decoder, raw_name, read_json
 from mmsgg.graph import Box, Entity, Relation, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import MAX_FRACTION, Pictures
+from mmsgg.graph.records import composed
 
 _CATEGORIES = ("annotations/categories_dict.json", "categories_dict.json")
 _CATEGORIES_SIGNS = [("object", "obj rel")]
@@ -76,14 +77,11 @@ def _load_pysgg(layout: base.Layout, split: str) -> base.Split:
 
 def _class_names(folder: Path) -> dict[str, str]:
     path = base.find(folder, *_CLASS_NAMES)
-    rows = [row for _, row in text_files.rows(path)] if path else []
-    # A header or a title has no id, and a user's own ids have no fixed form.
-    published = any(row[0].startswith("/") for row in rows)
-    return {
-        row[0]: row[1].lower() if published else row[1]
-        for row in rows
-        if row[1:] and (row[0].startswith("/") if published else row[0].lower() != "labelname")
-    }
+    rows = [row[:2] for _, row in text_files.rows(path) if row[1:] and all(row[:2])] if path else []
+    # A header or a title has no id. Open Images' ids begin with "/", and a user's own may not.
+    ordered = (row if row[0].startswith("/") else row[::-1] for row in rows)
+    published = {key: name.lower() for key, name in ordered if key.startswith("/")}
+    return published or {key: name for key, name in rows if key.lower() != "labelname"}
 
 
 def _predicate(label: str) -> str:
@@ -104,12 +102,13 @@ def _csv_vocabulary(layout: base.Layout, classes: dict[str, str]) -> Vocabulary:
     used = {(row[2], row[1], row[7]) for path in layout.files.values() for row in _csv_rows(path)}
     relations = [triplet for triplet in used if triplet[1].lower() != _ATTRIBUTE]
     if not classes:
-        labels = sorted({triplet[0] for triplet in used} | {triplet[2] for triplet in relations})
+        labels = {triplet[0] for triplet in used} | {triplet[2] for triplet in relations}
         if any(label.startswith(_PUBLISHED) for label in labels):
-            base.require(layout.folder, *_CLASS_NAMES[:2], origin="Open Images")
-        classes.update(zip(labels, labels, strict=True))
-    predicates = sorted({_predicate(triplet[1]) for triplet in relations})
-    return Vocabulary(tuple(dict.fromkeys(classes.values())), tuple(predicates))
+            listing = base.require(layout.folder, *_CLASS_NAMES[:2], origin="Open Images")
+            raise InputError(f"{listing}: it has no row with an id and a name")
+        classes.update({name: name for name in sorted_names(layout.folder, labels)})
+    predicates = sorted_names(layout.folder, (_predicate(triplet[1]) for triplet in relations))
+    return Vocabulary(tuple(dict.fromkeys(map(composed, classes.values()))), predicates)
 
 
 def _load_csv(layout: base.Layout, split: str) -> base.Split:
@@ -133,7 +132,7 @@ def _load_csv(layout: base.Layout, split: str) -> base.Split:
             x1, y1, x2, y2 = (float(value.replace(",", ".")) for value in box)
             if max(x2, y2) > MAX_FRACTION:
                 raise InputError(f"the box {[x1, y1, x2, y2]} is not in fractions of the image")
-            return found.position(base.look_up(classes, label, "class"), (x1, y1, x2, y2))
+            return found.position(base.look_up(classes, composed(label), "class"), (x1, y1, x2, y2))
 
         for line in images[image_id]:
             label, *ends = line.split(_JOINT)

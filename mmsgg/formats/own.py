@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 
 from mmsgg.errors import InputError
 from mmsgg.formats.base import SPLITS, Layout, Reader, Split, names_in_use, parse_each
-from mmsgg.formats.checks import check_class_lists, lookalikes
+from mmsgg.formats.checks import check_class_lists, sorted_names
 from mmsgg.formats.json_files import decoder, raw_name, read_json
 from mmsgg.graph import SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
@@ -60,15 +60,6 @@ def _names_in_use(images: list[Raw], labels: set, predicates: set) -> None:
             predicates.update([relation.predicate for relation in image.relations])
 
 
-def _inferred(path: Path, names: set[str], field: str) -> tuple[str, ...]:
-    ordered = tuple(sorted({composed(name) for name in names if name}))
-    if cause := next(lookalikes(ordered), None):
-        raise InputError(
-            f"{path}: {cause}; spell them alike in every split, or list both in {field}"
-        )
-    return ordered
-
-
 def _vocabulary(paths: list[Path], path: Path, file: _File) -> Vocabulary:
     """The lists of all the files, joined in order; for a list that none has, the names in use."""
     lists = [file if other == path else read_json(other, _Lists) for other in paths]
@@ -80,8 +71,8 @@ def _vocabulary(paths: list[Path], path: Path, file: _File) -> Vocabulary:
         labels, used = set(stuff), set[str]()
         for other in paths:
             _names_in_use((file if other == path else read_json(other, _File)).images, labels, used)
-        entities = entities or _inferred(path, labels, "entity_classes")
-        predicates = predicates or _inferred(path, used, "predicate_classes")
+        entities = entities or sorted_names(path, labels, ", or list both in entity_classes")
+        predicates = predicates or sorted_names(path, used, ", or list both in predicate_classes")
     return Vocabulary(entities, predicates, stuff)
 
 

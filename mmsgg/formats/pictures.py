@@ -1,4 +1,4 @@
-"""The one place where pictures are decoded. Everything else sees upright 8-bit RGB."""
+"""The one place where images are decoded. Everything else sees upright 8-bit RGB."""
 
 import struct
 import warnings
@@ -19,7 +19,7 @@ _QUARTER_TURNS = (5, 6, 7, 8)
 
 @contextmanager
 def _opened(path: str | Path) -> Iterator[Image.Image]:
-    """A picture whose header has been read. Any failure inside the block names the file."""
+    """An image whose header has been read. Any failure inside the block names the file."""
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
@@ -42,7 +42,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode == "F":
         raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits")
     if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16 bits to 255, which gives a white picture.
+        # Pillow's own conversion clips 16 bits to 255, which gives a white image.
         image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         # The colours under transparent pixels are arbitrary, and nobody who labels sees them.
@@ -65,14 +65,14 @@ def read_picture(path: str | Path) -> np.ndarray:
 
 
 def to_pixels(image: Image.Image) -> np.ndarray:
-    """As `read_picture`, for a picture that is already open. Raises ValueError or OSError."""
+    """As `read_picture`, for an image that is already open. Raises ValueError or OSError."""
     if not 0 < image.width * image.height <= MAX_PIXELS:
         raise ValueError(f"the picture has no pixels, or more than {MAX_PIXELS:,}")
     return _upright_pixels(image.copy())
 
 
 def picture_size(path: str | Path) -> tuple[int, int]:
-    """The upright picture's width and height; a JPEG's pixels are not decoded."""
+    """The upright image's width and height; a JPEG's pixels are not decoded."""
     with _opened(path) as image:
         if image.format == "TIFF":
             image.load()  # Pillow turns a TIFF while loading it, and removes the tag.

@@ -75,7 +75,7 @@ class Inspection:
             self._inspect_image(split, graph)
 
     def _with_pictures_found(self, name: str, split: Split) -> Iterator[SceneGraph | Problem]:
-        """Comes before the other checks, so that a faulty label hides no missing picture."""
+        """Comes before the other checks, so that a faulty label hides no missing image."""
         nameless = []
         before = self.images
         for graph in split.records:
@@ -109,7 +109,7 @@ class Inspection:
         path = split.pictures.find(graph.file_name)
         self._add(split, graph.key, _relation_oddities(graph), "warning")
         if split.finish and not (path and self.pictures != "skip"):
-            return  # This format's boxes or masks come from pictures.
+            return  # This format's boxes or masks come from images.
         try:
             graph = (split.finish or check_masks)(graph, True)
             size = graph.width, graph.height

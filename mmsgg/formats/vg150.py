@@ -119,7 +119,7 @@ def _rows(arrays: dict[str, np.ndarray], split: str) -> np.ndarray:
     rows = np.flatnonzero(labelled & (stated == 0))
     scorable = rows[related[rows]]
     held = scorable[: min(VAL_IMAGES, max(1, round(len(scorable) * _VAL_SHARE)), len(rows) - 1)]
-    return held if split == "val" else np.setdiff1d(rows, held)
+    return held if split == "val" else np.delete(rows, np.searchsorted(rows, held))
 
 
 def _corners(boxes: np.ndarray) -> np.ndarray:
@@ -134,7 +134,7 @@ def _clip(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
 
 def _to_pixels(pictures: Pictures, graph: SceneGraph, masks: bool) -> SceneGraph:
     """Scales boxes from a longer side of 1024. A few sizes in image_data.json are wrong, so
-    the picture's own size counts wherever the picture is there."""
+    the image's own size counts wherever the image is there."""
     if path := pictures.find(graph.file_name):
         graph.width, graph.height = picture_size(path)
     if not (graph.width and graph.height):

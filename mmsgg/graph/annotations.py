@@ -37,15 +37,15 @@ _NAMES = msgspec.msgpack.Decoder(_Names)
 
 
 class Pictures:
-    """The folders in which a data set's pictures may lie, the usual one first."""
+    """The folders in which a data set's images may lie, the usual one first."""
 
     def __init__(self, *folders: Path) -> None:
-        # Strings, because pathlib would take most of the time of finding 100,000 pictures.
+        # Strings, because pathlib would take most of the time of finding 100,000 images.
         self.folders = [f"{folder}{os.sep}" for folder in folders if folder.is_dir()]
         self.usual = folders[0] if folders else Path()
 
     def find(self, name: str | None) -> str | None:
-        """The path of a picture, or None if there is no such file."""
+        """The path of an image, or None if there is no such file."""
         if not name:
             return None
         for folder in self.folders:
@@ -55,7 +55,7 @@ class Pictures:
         return None
 
     def path(self, name: str) -> Path:
-        """Where a picture is or, if it is missing, where it should be."""
+        """Where an image is or, if it is missing, where it should be."""
         return Path(self.find(name) or self.usual / name)
 
     @cached_property
@@ -173,11 +173,11 @@ class Annotations:
         return _NAMES.decode(self._record(index)).file_name
 
     def has_picture(self, index: int) -> bool:
-        """Whether a record's picture exists."""
+        """Whether a record's image exists."""
         return self.pictures.find(self.file_name(index)) is not None
 
     def picture_path(self, index: int) -> Path:
-        """Where a record's picture is or, if it is missing, where it should be."""
+        """Where a record's image is or, if it is missing, where it should be."""
         name = self.file_name(index)
         if not name:
             raise InputError(f"{self.path}: image {self.key(index)!r}: it has no file_name")

@@ -263,6 +263,13 @@ def test_a_csv_file_as_a_spreadsheet_saves_it_equals_the_clean_one(save, tmp_pat
     assert everything(tmp_path) == before
 
 
+def test_a_slip_in_a_csv_file_does_not_become_a_predicate(tmp_path):
+    file = Source(layouts.write_openimages_csv(tmp_path)).files["test"]
+    file.write_text(file.read_text().replace("near", "Near", 1))
+    with pytest.raises(InputError, match="'Near' and 'near' look alike"):
+        everything(tmp_path)
+
+
 def test_a_csv_file_may_have_names_in_place_of_open_images_ids(tmp_path):
     before = everything(layouts.write_openimages_csv(tmp_path))
     (tmp_path / "class-descriptions-boxable.csv").unlink()
