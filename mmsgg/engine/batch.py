@@ -15,7 +15,7 @@ def keep_recipe(cfg: Config, processes: int) -> str | None:
 
     Accumulation that the config states is kept, and so is the batch under --auto-scale-lr.
     """
-    base = (cfg.get("auto_scale_lr") or {}).get("base_batch_size")
+    base = (cfg.get("auto_scale_lr") or {}).get("base_batch_size", 0)
     size = stated = cfg.train_dataloader.get("batch_size", 1)
     if not all(isinstance(count, int) and count > 0 for count in (base, size)):
         return None

@@ -44,7 +44,7 @@ class ResumableTrainLoop(EpochBasedTrainLoop):
         self._max_epochs: int = -(-self._max_iters // per_epoch)
         self._batches = EpochBatches(self.dataloader.batch_sampler, runner.seed)
         # DataLoader forbids this by assignment, but reads it only when iteration starts.
-        vars(self.dataloader)["batch_sampler"] = self._batches
+        object.__setattr__(self.dataloader, "batch_sampler", self._batches)
 
     def run(self) -> nn.Module:
         self.runner.call_hook("before_train")

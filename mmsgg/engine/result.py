@@ -50,11 +50,12 @@ class Candidate:
         model.predicate_counts.copy_(self.predicate_counts)
 
 
-def finish(runner: Any, loop: Any, is_scored: bool) -> dict[str, Any]:
+def finish(runner: Any, loop: Any, is_scored: bool, stand_in: Any) -> dict[str, Any]:
     """Writes the model file and its scores on the held-out `loop`, and returns those.
 
     Args:
         is_scored: the loop's latest pass came after the last step.
+        stand_in: what `stand_in_loader` gave.
     """
     model = bare_model(runner)
     chosen = _trained(runner, loop, is_scored)
@@ -66,7 +67,8 @@ def finish(runner: Any, loop: Any, is_scored: bool) -> dict[str, Any]:
             notes |= {"chosen": "start", "trained": flat_scores(chosen.result or {})}
             chosen = start
     chosen.load_into(model)
-    _set_threshold(runner, loop, chosen)
+    if _sets_threshold(runner.cfg):
+        _set_threshold(runner, loop, chosen, stand_in)
     result = (chosen.result or {}) | notes
     if is_main_process():
         folder = Path(runner.work_dir)
@@ -154,34 +156,37 @@ def _is_clear(change: dict[str, float]) -> bool:
     return change["p"] < CLEAR_P or abs(change["difference"]) > large
 
 
-def _set_threshold(runner: Any, loop: Any, chosen: Candidate) -> None:
-    """Without a validation split, training images stand in for it. The test split never does."""
-    decoder = runner.cfg.model.decoder
-    if decoder.type != "GraphDecoder" or "least_shown" in decoder:
-        return
-    records, source = chosen.records, "the validation split"
-    if not validates(runner):
-        loader = _training_images(runner, loop)
-        records = score_quietly(runner, loop, loader, len(loader.dataset)).records
-        source = f"{len(loader.dataset)} training images, as there is no validation split"
-    decoder.least_shown = _on_first_rank(least_shown, records)
-    runner.logger.info(f"model.decoder.least_shown is {decoder.least_shown}, from {source}")
+def _sets_threshold(cfg: Any) -> bool:
+    return cfg.model.decoder.type == "GraphDecoder" and "least_shown" not in cfg.model.decoder
 
 
-def _training_images(runner: Any, loop: Any) -> Any:
-    """A loader of some training images, prepared as the held-out ones are."""
+def stand_in_loader(runner: Any, loop: Any) -> Any:
+    """Training images on which to set the threshold, where there is no validation split.
+
+    They are prepared as those of the held-out `loop` are. Made before training, so that a fault
+    here costs no run.
+    """
+    if validates(runner) or not _sets_threshold(runner.cfg):
+        return None
     cfg, stage = deepcopy(runner.cfg), "val" if loop is runner.val_loop else "test"
     training, held_out = runs.datasets(cfg, "train")[0], runs.datasets(cfg, stage)[0]
-    dataset = {
-        key: value for key, value in training.items() if key not in ("extra_labels", "held_out")
-    } | {
+    dataset = {k: v for k, v in training.items() if k not in ("extra_labels", "held_out")} | {
         "pipeline": held_out.pipeline,
         "test_mode": True,
         "one_predicate_per_pair": False,
-        "vocabulary": bare_model(runner).vocabulary,
+        "vocabulary": runner.train_dataloader.dataset.vocabulary,
         "max_images": held_out.get("max_images") if cfg.get("smoke") else STAND_IN_IMAGES,
     }
-    return runner.build_dataloader(cfg[f"{stage}_dataloader"] | {"dataset": dataset}, runner.seed)
+    return runner.build_dataloader({**cfg[f"{stage}_dataloader"], "dataset": dataset}, runner.seed)
+
+
+def _set_threshold(runner: Any, loop: Any, chosen: Candidate, stand_in: Any) -> None:
+    records, source = chosen.records, "the validation split"
+    if stand_in is not None:
+        records = score_quietly(runner, loop, stand_in, len(stand_in.dataset)).records
+        source = f"{len(stand_in.dataset)} training images, as there is no validation split"
+    runner.cfg.model.decoder.least_shown = threshold = _on_first_rank(least_shown, records)
+    runner.logger.info(f"model.decoder.least_shown is {threshold}, from {source}")
 
 
 def _on_first_rank(function: Any, *args: Any) -> Any:

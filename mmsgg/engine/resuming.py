@@ -78,10 +78,11 @@ def _digest(*parts: Annotations) -> str:
     digest = hashlib.sha256()
     for part in parts:
         for number in range(len(part)):
-            graph = part.graph(number, masks=False)
-            entities = [(each.label, each.bbox, each.crowd) for each in graph.entities]
+            # Opening every mask file would take minutes.
+            graph = part.graph(number, masks=part.mask_file(number) is None)
+            entities = [(each.label, each.bbox, each.crowd, each.mask) for each in graph.entities]
             relations = [(each.subject, each.object, each.predicate) for each in graph.relations]
-            digest.update(msgspec.msgpack.encode((entities, relations)))
+            digest.update(msgspec.msgpack.encode((graph.key, entities, relations)))
     return digest.hexdigest()
 
 

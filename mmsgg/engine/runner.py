@@ -221,7 +221,7 @@ class SceneGraphRunner(Runner):
         recompute_activations(
             bare_model(self), self.cfg.pop("activation_checkpointing", None) or ()
         )
-        self.register_hook(stock.StockHooksHook())
+        self.register_hook(stock.AveragedBuffersHook())
         self.start_file = self._load_from
         self._find_checkpoint()
         with plain_worker_errors(), warnings.catch_warnings():

@@ -15,7 +15,6 @@ from mmsgg.engine.metric import SceneGraphMetric
 from mmsgg.errors import InputError
 from mmsgg.registry import DATASETS
 
-METRICS_FILE = "metrics.json"
 STAGES = ("train", "val", "test")
 
 

@@ -15,7 +15,7 @@ from mmsgg.engine.batch import keep_recipe
 from mmsgg.engine.devices import on_device
 from mmsgg.engine.hooks.checkpoint import checkpoint_hooks
 from mmsgg.engine.hooks.sanity_check import SanityCheckHook
-from mmsgg.engine.result import finish
+from mmsgg.engine.result import finish, stand_in_loader
 from mmsgg.errors import InputError
 from mmsgg.modelfile.loading import read_model
 from mmsgg.models.accelerate.precision import has_fast_bf16
@@ -44,6 +44,7 @@ def train(cfg: Config, overwrite: bool = False) -> dict[str, Any]:
         runner = _build_runner(cfg)
         held_out = runner.val_loop or runner.test_loop
         runs.main_metric(held_out).calibrates = True
+        stand_in = stand_in_loader(runner, held_out)
         runner.register_hook(SanityCheckHook(held_out), "LOWEST")
         runner.register_hook(progress := _Progress(folder, earlier), "HIGHEST")
         try:
@@ -54,7 +55,7 @@ def train(cfg: Config, overwrite: bool = False) -> dict[str, Any]:
                 "train_cfg; to start again, pass --overwrite"
             )
             return _read_result(folder / work_dir.METRICS_FILE)
-        return finish(runner, held_out, progress.validated_at == runner.iter)
+        return finish(runner, held_out, progress.validated_at == runner.iter, stand_in)
 
 
 def _build_runner(cfg: Config) -> Any:

@@ -14,6 +14,7 @@ from mmsgg.evaluation import Evaluator, Options
 from mmsgg.evaluation.baseline import FrequencyBaseline
 from mmsgg.graph import Annotations
 from mmsgg.inference.inferencer import SceneGraphInferencer
+from mmsgg.visualization.saving import save_drawing
 
 CONFIG = "dsgg_tiny_shapes"
 DRAWN = 6
@@ -48,9 +49,8 @@ def _baseline_scores(training: Annotations, held_out: Annotations) -> dict[str, 
 
 
 def _draw(work_dir: Path, scenes: Annotations) -> None:
-    """From the saved file alone, as a user's own pictures would be."""
+    """From the saved file alone, as a user's own images would be."""
     paths = [scenes.picture_path(index) for index in range(DRAWN)]
     graphs = SceneGraphInferencer(work_dir / MODEL_FILE)(paths)
-    (work_dir / PICTURES).mkdir(exist_ok=True)
     for path, graph in zip(paths, graphs, strict=True):
-        graph.draw().save(work_dir / PICTURES / path.name)
+        save_drawing(graph.draw(), work_dir / PICTURES, path.stem)

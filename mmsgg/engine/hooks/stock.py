@@ -1,7 +1,5 @@
 """MMEngine's and mmdet's own hooks: what each needs here, and why some cannot work."""
 
-import re
-from itertools import islice
 from typing import Any
 
 from mmengine.dist import broadcast
@@ -9,12 +7,8 @@ from mmengine.hooks import CheckpointHook, EarlyStoppingHook, EMAHook, Hook, Pro
 from mmengine.runner import get_priority
 
 from mmsgg.engine.hooks.checkpoint import SafeCheckpointHook, StockCheckpointHook, checkpoint_hooks
-from mmsgg.engine.result import score_quietly
-from mmsgg.engine.resuming import validates
-from mmsgg.errors import InputError, suggestion
-from mmsgg.evaluation import flat_scores
+from mmsgg.errors import InputError
 from mmsgg.registry import HOOKS
-from mmsgg.upstream.random_state import random_state_kept
 
 # Testing leaves these out. A model file already holds the averaged weights, if its run had any.
 _FOR_TRAINING = (CheckpointHook, EarlyStoppingHook, EMAHook, ProfilerHook)
@@ -67,9 +61,8 @@ def fitted(hook: Any, trains: bool) -> Any:
     return hook
 
 
-class StockHooksHook(Hook):
-    """Checks before the first step what stock hooks would fail on at the first validation, and
-    gives `EMAHook` the buffers that it misses."""
+class AveragedBuffersHook(Hook):
+    """Gives `EMAHook` the buffers that it misses, so that it scores what checkpoints hold."""
 
     priority = "HIGH"
 
@@ -79,16 +72,6 @@ class StockHooksHook(Hook):
         )
         if any(get_priority(hook.priority) >= saving for hook in _averaging(runner)):
             raise InputError("EMAHook needs a higher priority than the checkpoint hook")
-        stoppers = [hook for hook in runner.hooks if isinstance(hook, EarlyStoppingHook)]
-        watched = [each.monitor for each in stoppers + _plateaus(runner)]
-        if watched and not validates(runner):
-            raise InputError(
-                f"following {watched[0]} needs a validation split, since no choice is made by the "
-                "test split. Set train_dataloader.dataset.holdout=0.1"
-            )
-        watched += [name for hook in checkpoint_hooks(runner) for name in hook.save_best or ()]
-        if validates(runner) and set(watched) - {"auto"}:
-            _check_score_names(runner, set(watched) - {"auto"})
 
     def before_val(self, runner: Any) -> None:
         for hook in _averaging(runner):
@@ -104,20 +87,3 @@ class StockHooksHook(Hook):
 
 def _averaging(runner: Any) -> list[EMAHook]:
     return [hook for hook in runner.hooks if isinstance(hook, EMAHook)]
-
-
-def _plateaus(runner: Any) -> list[Any]:
-    return [each for each in runner.param_schedulers or [] if getattr(each, "need_val_args", False)]
-
-
-def _check_score_names(runner: Any, names: set[str]) -> None:
-    loop = runner.val_loop
-    if len(loop.evaluator.metrics) > 1:  # A user's own metric may have any names.
-        return
-    with random_state_kept():
-        known = flat_scores(score_quietly(runner, loop, islice(loop.dataloader, 1), None).result)
-    for name in sorted(names):
-        # One batch may have no unseen triplet.
-        if name not in known and re.sub(r"zR@", "R@", name) not in known:
-            hint = suggestion(name, known) or f"; it gives {', '.join(known)}"
-            raise InputError(f"validation gives no score {name!r}{hint}")
