@@ -5,7 +5,7 @@ from typing import Any
 
 from mmsgg.errors import InputError
 
-PACKAGES = {"video": "av trackers"}
+PACKAGES = {"export": "onnxscript", "video": "av trackers"}
 
 
 def import_extra(module: str, extra: str) -> Any:

@@ -10,7 +10,8 @@ from mmsgg.export.network import DECODED
 from mmsgg.graph.arrays import Columns, Relations
 from mmsgg.inference.backends import Backend, Prepared, Request
 from mmsgg.inference.backends.onnx import INPUT, OnnxBackend
-from mmsgg.inference.postprocessing import Decoded, corners
+from mmsgg.inference.boxes import corners
+from mmsgg.inference.postprocessing import Decoded
 from mmsgg.inference.preprocessing import Preprocessor
 
 CHECKED_SIZES = (640, 480), (333, 500), (900, 160)

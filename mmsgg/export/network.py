@@ -6,9 +6,10 @@ from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
 from torch import Tensor, nn
 
+from mmsgg.errors import InputError
 from mmsgg.export.tracing import SymbolicSizes
 from mmsgg.inference.backends.onnx import MASK_OUTPUTS, OUTPUTS
-from mmsgg.inference.decoder import MAX_POOL
+from mmsgg.inference.decoder import MAX_POOL, GraphDecoder
 from mmsgg.inference.panoptic import unpadded_grid
 from mmsgg.inference.preprocessing import padded
 from mmsgg.models import Candidates, Queries, SceneGraphModel
@@ -26,6 +27,8 @@ class Network(nn.Module):
     def __init__(self, model: SceneGraphModel, decode: bool) -> None:
         super().__init__()
         self.model, self.decode, self.post = model, decode, model.postprocessor()
+        if decode and (type(model.decoder) is not GraphDecoder or model.decoder.sgtr_nms):
+            raise InputError("--decode has only GraphDecoder's usual NMS; export without it")
         self.names = [*OUTPUTS, *MASK_OUTPUTS * model.capabilities.masks, *DECODED * decode]
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
@@ -66,7 +69,8 @@ class Network(nn.Module):
         real = pairs[:, 0] != pairs[:, 1]
         if queries.masks is not None:
             real = real & (overlaps.amax(1)[pairs].amin(1) > 0)
-        flat = (logits.sigmoid() * weights[:, None]).where(real[:, None], -1.0).flatten()
+        allowed = real[:, None] & (logits > -torch.inf)
+        flat = (logits.sigmoid() * weights[:, None]).where(allowed, -1.0).flatten()
         ranked, pool = flat.topk(min(MAX_POOL, len(flat)))
         triplets = torch.column_stack([pairs[pool // logits.shape[1]], pool % logits.shape[1]])
         kept = _greedy_nms(triplets, ranked >= 0, twins, decoder.max_triplets)

@@ -16,6 +16,8 @@ from mmdet.models.layers import AdaptivePadding, MSDeformAttnPixelDecoder
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from mmsgg.models.accelerate.host_sizes import FusedPixelDecoder
+
 
 class SymbolicSizes(TorchFunctionMode):
     """Within this, a tensor that is made of sizes does not take the example's."""
@@ -25,6 +27,8 @@ class SymbolicSizes(TorchFunctionMode):
     ) -> Any:
         if func is Tensor.new_tensor and not kwargs:
             return _numbers(args[1], args[0].dtype)
+        if func is torch.as_tensor and kwargs and isinstance(args[0], list | tuple):
+            return _numbers(args[0], kwargs["dtype"])
         return func(*args, **kwargs or {})
 
 
@@ -35,39 +39,6 @@ def _numbers(values: Any, dtype: torch.dtype) -> Tensor:
     return torch.scalar_tensor(values, dtype=dtype)
 
 
-def _decode_pixels(
-    decoder: MSDeformAttnPixelDecoder, maps: Sequence[Tensor]
-) -> tuple[Tensor, list[Tensor]]:
-    """Mask2Former's pixel decoder for one image, with the levels' sizes kept as numbers."""
-    split = decoder.num_input_levels - decoder.num_encoder_levels
-    fine, coarse = maps[:split], maps[split:][::-1]
-    grids = [(each.shape[2], each.shape[3]) for each in coarse]
-    tokens, positions, centres = [], [], []
-    for level, (each, grid) in enumerate(zip(coarse, grids, strict=True)):
-        code = decoder.postional_encoding(None, input=each).flatten(2).mT
-        positions.append(code + decoder.level_encoding.weight[level])
-        tokens.append(decoder.input_convs[level](each).flatten(2).mT)
-        y, x = torch.meshgrid(*((torch.arange(n) + 0.5) / n for n in grid), indexing="ij")
-        centres.append(torch.stack([x, y], dim=-1).flatten(0, 1))
-
-    memory = decoder.encoder(
-        query=torch.cat(tokens, dim=1),
-        query_pos=torch.cat(positions, dim=1),
-        key_padding_mask=None,
-        spatial_shapes=grids,
-        reference_points=torch.cat(centres),
-        level_start_index=None,
-        valid_ratios=None,
-    )
-    levels = memory.mT.split([height * width for height, width in grids], dim=2)
-    outputs = [level.unflatten(2, grid) for level, grid in zip(levels, grids, strict=True)]
-    for level in reversed(range(split)):
-        lateral = decoder.lateral_convs[level](fine[level])
-        above = F.interpolate(outputs[-1], lateral.shape[2:], mode="bilinear")
-        outputs.append(decoder.output_convs[level](lateral + above))
-    return decoder.mask_feature(outputs[-1]), outputs[: decoder.num_outs]
-
-
 def _attend_deformably(
     layer: MultiScaleDeformableAttention,
     query: Tensor,
@@ -76,14 +47,14 @@ def _attend_deformably(
     spatial_shapes: list[tuple[int, int]],
     **unused: Any,
 ) -> Tensor:
-    """The pixel decoder's self-attention on tokens [1, V, D], whose centres are [V, 2].
+    """The pixel decoder's self-attention on tokens [1, V, D], whose centres are [1, V, L, 2].
 
     GridSample is one ONNX operator, where our embedding bag would become a loop.
     """
     placed, shape = query + query_pos, (layer.num_heads, layer.num_levels, layer.num_points)
     offsets = layer.sampling_offsets(placed).unflatten(-1, (*shape, 2))
     cells = _numbers([grid[::-1] for grid in spatial_shapes], torch.float32)[:, None]
-    locations = reference_points[:, None, None, None] + offsets / cells
+    locations = reference_points[:, :, None, :, None] + offsets / cells
     weights = layer.attention_weights(placed).unflatten(-1, (shape[0], -1)).softmax(-1)
     value = layer.value_proj(query).unflatten(-1, (shape[0], -1))
     parts = value, spatial_shapes, locations, weights.unflatten(-1, shape[1:])
@@ -128,7 +99,7 @@ def _attend_in_windows(layer: ShiftWindowMSA, tokens: Tensor, grid: Sequence[int
 
 
 _FORMS: dict[type, Callable] = {
-    MSDeformAttnPixelDecoder: _decode_pixels,
+    MSDeformAttnPixelDecoder: FusedPixelDecoder.forward,
     AdaptivePadding: _pad_to_stride,
     ShiftWindowMSA: _attend_in_windows,
 }

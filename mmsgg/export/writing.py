@@ -16,8 +16,9 @@ from mmsgg.errors import InputError
 from mmsgg.export.checking import CHECKED_SIZES, check, pattern
 from mmsgg.export.network import Network
 from mmsgg.export.tracing import make_traceable
+from mmsgg.extras import import_extra
 from mmsgg.graph.files import writing
-from mmsgg.inference.backends.onnx import INPUT, SUFFIX, parts, require
+from mmsgg.inference.backends.onnx import INPUT, SUFFIX, parts
 from mmsgg.inference.backends.pytorch import TorchBackend
 from mmsgg.inference.preprocessing import Preprocessor
 from mmsgg.modelfile.header import Header
@@ -40,7 +41,7 @@ def export(model: str | Path, out: str | Path, decode: bool = False) -> dict[str
         raise InputError(f"{out}: name a file that ends in {SUFFIX}")
     if Path(model).suffix.lower() == SUFFIX:
         raise InputError(f"{model} is exported already; give a model file or a checkpoint")
-    require("onnx", "onnxruntime", "onnxscript")
+    import_extra("onnxscript", "export")
     original = TorchBackend(Path(model), "cpu", fast=False)
     with writing(out, _is_export) as partial:
         partial.touch()  # A folder that cannot be written should not cost a minute to find.

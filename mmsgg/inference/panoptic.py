@@ -1,5 +1,6 @@
 """From mask logits to masks in the original pixels, and to disjoint segments."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -85,7 +86,7 @@ def mask_overlaps(logits: np.ndarray, sizes: Sizes) -> np.ndarray:
 def unpadded_grid(grid: Iterable[int], resized: Iterable[int], padded: Iterable[int]) -> list[int]:
     """The rows and columns of a feature map that lie on the image."""
     sides = zip(grid, resized, padded, strict=True)
-    return [(cells * side + whole - 1) // whole for cells, side, whole in sides]
+    return [math.ceil(cells * side / whole) for cells, side, whole in sides]
 
 
 def upsampled(logits: np.ndarray, sizes: Sizes) -> Iterator[np.ndarray]:

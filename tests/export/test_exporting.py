@@ -126,9 +126,9 @@ def test_the_decoded_outputs_are_the_decoders_best_triplets(files):
 def test_mistakes_get_one_message(files, tmp_path, monkeypatch, capsys):
     assert main(["export", str(files[0]), "--out", str(files[0])]) == 1
     assert "ends in .onnx" in capsys.readouterr().err
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert main(["export", str(files[0]), "--out", str(tmp_path / "m.onnx")]) == 1
-    assert capsys.readouterr().err.endswith("pip install onnx onnxruntime onnxscript\n")
+    assert capsys.readouterr().err.endswith("pip install onnxscript\n")
 
 
 @pytest.mark.slow

@@ -24,17 +24,6 @@ OUTPUTS = "probabilities", "boxes", "features", "pairs", "predicate_logits", "pa
 MASK_OUTPUTS = "mask_embeddings", "mask_features"
 
 
-def require(*modules: str) -> None:
-    """Imports the packages of the `onnx` extra, or says how to get them."""
-    for module in modules:
-        try:
-            import_module(module)
-        except ImportError as error:
-            raise InputError(
-                f"ONNX needs {module}; run: pip install onnx onnxruntime onnxscript"
-            ) from error
-
-
 class OnnxBackend:
     """Reads a file that `export` wrote, with the checks of a model file."""
 
@@ -45,7 +34,6 @@ class OnnxBackend:
             raise InputError(f"{path}: an ONNX file runs on the CPU, not on {device!r}")
         if fast:
             raise InputError(f"{path}: an ONNX file runs as it was exported, and has no fast mode")
-        require("onnx", "onnxruntime")
         with naming_file(path):
             if path.stat().st_size > MAX_BYTES:
                 raise InputError("it is larger than 2 GB, which no ONNX file is")
