@@ -120,7 +120,12 @@ class Source:
         )
         annotations.listed = loaded.listed
         annotations.published = self.reader.is_published(loaded.vocabulary)
+        annotations.title = self.title(split, annotations.published)
         return annotations, problems, keys
+
+    def title(self, split: str, published: bool) -> str:
+        name = self.reader.name if published else self.path.resolve().name
+        return name if split == WHOLE else f"{name} {split}"
 
     def read(self, split: str, filters: Filters | None = None) -> Annotations:
         """A stored split, whole, if it has no fault."""
@@ -186,6 +191,7 @@ def read(
     refuse(problems)
     if share is None:
         return annotations
+    annotations.title = source.title(str(split), annotations.published)
     held = _held_out(annotations.path, keys, share)
     is_held = np.array([annotations.key(i) in held for i in range(len(annotations))], bool)
     return annotations.subset(is_held == (split == "val"))

@@ -103,10 +103,11 @@ class Annotations:
 
     Attributes:
         published: these are a benchmark's own files, and not a user's data in any layout.
+        title: what to call these labels, such as "VG150 test" or "my-data train".
         listed: the vocabulary as the file's ids count it, placeholders included.
     """
 
-    published = False
+    published, title = False, ""
 
     def __init__(
         self,

@@ -404,3 +404,9 @@ def test_real_files_have_their_known_counts(real_data):
     for folder in "vrd-mini", "gqa", "psg", "openimages":
         source = Source(real_data / folder)
         assert source.read(list(source.files)[-1]).published
+
+
+def test_labels_are_called_by_their_folder_and_the_split_that_was_asked_for(tmp_path):
+    folder = layouts.write_own(tmp_path / "yard", ["train"])
+    assert [formats.read(folder, s).title for s in ("train", "val")] == ["yard train", "yard val"]
+    assert formats.read(CASES / "label-studio/project-1.json").title == "project-1.json"
