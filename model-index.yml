@@ -1,4 +1,6 @@
 Import:
   - configs/dsgg/metafile.yml
+  - configs/egtr/metafile.yml
   - configs/layout/metafile.yml
+  - configs/reltr/metafile.yml
   - configs/sgtr/metafile.yml
