@@ -1,6 +1,7 @@
-# The best recipe for your own labels, and that of the built-in model:
+# The best recipe for your own labels. It starts from the built-in model:
 # mmsgg train layout_owl_finetune --data DIR
 _base_ = [
+    "../_base_/models/owl-vit_built-in.py",
     "../_base_/datasets/own.py",
     "../_base_/schedules/short.py",
     "../_base_/default_runtime.py",
@@ -27,7 +28,7 @@ default_hooks = dict(
     checkpoint=dict(interval=0, iter_interval=200),
 )
 
-# No augmentation, so that each picture is encoded once.
+# No augmentation, so that each image is encoded once.
 pipeline = [
     dict(type="LoadPicture"),
     dict(type="LoadSceneGraph"),
@@ -38,7 +39,7 @@ train_dataloader = dict(batch_size=8, dataset=dict(pipeline=pipeline))
 val_dataloader = dict(dataset=dict(pipeline=pipeline))
 test_dataloader = dict(dataset=dict(pipeline=pipeline))
 
-# The model is scored once, at the end: encoding held-out pictures costs more than an epoch.
+# The model is scored once, at the end: encoding held-out images costs more than an epoch.
 train_cfg = dict(max_epochs=6, min_iters=150, val_interval=1000)
 optim_wrapper = dict(
     type="Bf16OptimWrapper",

@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+import warnings
 from collections.abc import Generator
 from contextlib import closing, nullcontext
 from pathlib import Path
@@ -34,8 +35,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("relations", "The default is a short, tidy graph.").add_argument
     add("--top-k", type=int, metavar="K", help="the best K triplets as they are, with no cut-off")
     add("--threshold", type=float, metavar="T", help="those that score at least T")
-    add("--classes", nargs="+", metavar="NAME", help="those between entities of these classes")
-    add("--predicates", nargs="+", metavar="NAME", help="those with these predicates")
+    add("--classes", nargs="+", metavar="NAME", help="any words, or some of a closed model's")
+    add("--predicates", nargs="+", metavar="NAME", help="likewise")
+    add(
+        "--vocabulary",
+        metavar="V",
+        help="both lists: a JSON file, a data set, or a name such as vrd",
+    )
+    add("--all-entities", action="store_true", help="also every detection that has no relation")
     add(
         "--tidy",
         action=argparse.BooleanOptionalAction,
@@ -64,6 +71,7 @@ def load_inferencer(args: argparse.Namespace, progress: bool = True) -> "SceneGr
     """The slow step, which comes after every check that needs no model."""
     from mmsgg.inference.inferencer import SceneGraphInferencer
 
+    warnings.formatwarning = lambda message, *_, **__: f"mmsgg: warning: {message}\n"
     if args.imports:
         import_own_code(args.imports)
     return SceneGraphInferencer(args.model, args.device, args.batch_size, progress, args.fast)
@@ -76,7 +84,8 @@ def run(args: argparse.Namespace) -> int:
     from mmsgg.inference.given import read_given
     from mmsgg.inference.selection import Selection
 
-    selection = Selection(args.top_k, args.threshold, args.classes, args.predicates, args.tidy)
+    options = "top_k", "threshold", "classes", "predicates", "tidy", "vocabulary", "all_entities"
+    selection = Selection(**{name: getattr(args, name) for name in options})
     given = read_given(args.boxes, images) if args.boxes and images else None
     videos = predict_video.open_videos(video_files, args)
     failed = {str(image.image_id) for image in images} | {video.name for video in videos}

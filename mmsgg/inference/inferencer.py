@@ -1,10 +1,12 @@
 """From users' own images to scene graphs."""
 
+import warnings
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from importlib import import_module
-from itertools import repeat
+from itertools import groupby, repeat
 from operator import length_hint
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,16 +17,20 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from mmsgg.errors import InputError
+from mmsgg.graph import Vocabulary
 from mmsgg.inference.backends import Backend, Prepared, Proposals, Request, onnx
 from mmsgg.inference.given import Given
-from mmsgg.inference.inputs import Input, Source, find_pictures
+from mmsgg.inference.inputs import Input, Source, find_pictures, is_video
 from mmsgg.inference.postprocessing import to_record
 from mmsgg.inference.prediction import Prediction
 from mmsgg.inference.preprocessing import Preprocessor
 from mmsgg.inference.selection import SelectingDecoder, Selection, name_ids
+from mmsgg.inference.words.predicates import unfamiliar
+from mmsgg.inference.words.vocabulary import VocabularySource, checked_names
 
 BUILT_IN = "built-in"
 MAX_BATCH = 16
+MAX_LISTED = 20
 
 OnError = Callable[[InputError], None] | None
 
@@ -33,6 +39,7 @@ class _Job(NamedTuple):
     source: Source
     given: Given | None
     image: Prepared
+    words: Vocabulary
 
     @property
     def weight(self) -> int:
@@ -53,7 +60,7 @@ class SceneGraphInferencer:
         batch_size: by default as many images as gain from running together, up to 16.
         progress: show a bar on standard error, if that is a terminal.
         fast: use bf16 where the hardware has it. By default that is done for photographs on a CPU,
-            each on its own, since bf16 rounds a image differently in a batch.
+            each on its own, since bf16 rounds an image differently in a batch.
     """
 
     def __init__(
@@ -82,7 +89,10 @@ class SceneGraphInferencer:
         threshold: float | None = None,
         classes: Collection[str] | None = None,
         predicates: Collection[str] | None = None,
+        vocabulary: VocabularySource | None = None,
         tidy: bool | None = None,
+        all_entities: bool = False,
+        fps: float | None = None,
         boxes: Sequence[Any] | None = None,
         labels: Sequence[Sequence[str] | None] | None = None,
         features: bool = False,
@@ -93,16 +103,24 @@ class SceneGraphInferencer:
 
         Args:
             inputs: paths of files or folders, globs, RGB arrays or PIL images; one or many.
-            top_k, threshold, classes, predicates, tidy: see `Selection`.
+            top_k, threshold, classes, predicates, vocabulary, tidy, all_entities: see `Selection`.
+            fps: frames a second to take from a video. With it, any iterable of images is one.
             boxes: for each image, [M, 4] boxes, which become its entities, in that order.
             labels: for each image, its boxes' class names. Without them the model chooses.
             features: set each result's `node_features` and `edge_features`.
             attention: set each result's `attention`, for SGTR and SGTR+.
-            on_error: is given the error of a image that fails, which is then left out.
+            on_error: is given the error of an image that fails, which is then left out.
                 By default the error is raised.
         """
+        selection = Selection(
+            top_k, threshold, classes, predicates, tidy, False, vocabulary, all_entities
+        )
+        if fps is not None or is_video(inputs):
+            if boxes is not None or features or attention:
+                raise InputError("boxes, features and attention are for images, not video")
+            video = import_module("mmsgg.inference.video").Video(inputs, fps)
+            return list(video.graphs(self, selection))
         sources = find_pictures(inputs)
-        selection = Selection(top_k, threshold, classes, predicates, tidy)
         given = _paired(boxes, labels, len(sources))
         extras = {"features": features, "attention": attention}
         return list(self.stream(sources, selection, given, on_error=on_error, **extras))
@@ -119,15 +137,43 @@ class SceneGraphInferencer:
     ) -> Generator[Prediction, None, None]:
         """Yields the graphs of `find_pictures(inputs)` as they are made, in constant memory."""
         self._check_support(given is not None, attention)
-        select = SelectingDecoder(self.backend.postprocessor.decoder, selection, self.vocabulary)
-        request = Request(attention, None, select.classes, select.predicates)
+        selection, words = self._words(selection)
+        usual = self._decoder(selection, words)
         with self._progress_bar(total := length_hint(sources)) as bar:
             task = bar.add_task("Predicting", total=total)
-            for batch in self._batches(self._jobs(sources, given, on_error)):
-                found = self.backend([job.image for job in batch], request)
-                for job, proposals in zip(batch, found, strict=True):
-                    yield self._result(job, proposals, select, features)
+            for batch in self._batches(self._jobs(sources, given, words, on_error)):
+                for own, group in groupby(batch, lambda job: job.words):
+                    jobs, select = (
+                        list(group),
+                        usual if own is words else self._decoder(selection, own),
+                    )
+                    other = None if own == self.vocabulary else own
+                    request = Request(attention, other, select.classes, select.predicates)
+                    found = self.backend([job.image for job in jobs], request)
+                    for job, proposals in zip(jobs, found, strict=True):
+                        yield self._result(job, proposals, select, features)
                 bar.advance(task, len(batch))
+
+    def _words(self, selection: Selection) -> tuple[Selection, Vocabulary]:
+        """The selection to apply, and the vocabulary to score. Points out unfamiliar predicates."""
+        if not self.capabilities.open_vocabulary:
+            return selection, self.vocabulary
+        rest, words = selection.as_words(self.vocabulary)
+        learnt = self.capabilities.learnt_predicates
+        if learnt and (lost := unfamiliar(words.predicates, self.vocabulary.predicates, learnt)):
+            listed = ", ".join(map(repr, lost[:MAX_LISTED])) + ", ..." * (len(lost) > MAX_LISTED)
+            cause = f"the model learnt no predicate like {listed}"
+            if len(lost) == len(words.predicates):
+                raise InputError(f"{cause}. Try plainer English, or train it on your own labels")
+            warnings.warn(
+                f"{cause}, so it never gives {'those' if lost[1:] else 'that'}", stacklevel=1
+            )
+        # Among given boxes, the classes still choose which are related.
+        return rest if selection.classes is None else replace(rest, classes=words.entities), words
+
+    def _decoder(self, selection: Selection, words: Vocabulary) -> SelectingDecoder:
+        decoder = self.backend.postprocessor.decoder
+        return SelectingDecoder(decoder, selection, words, self.capabilities.calibrated)
 
     def _progress_bar(self, total: int) -> Progress:
         console = Console(stderr=True, force_jupyter=False)
@@ -148,16 +194,19 @@ class SceneGraphInferencer:
             raise InputError("attention needs an SGTR or SGTR+ model file, and not an ONNX file")
 
     def _jobs(
-        self, sources: Iterable[Source], given: Iterable[Given | None] | None, on_error: OnError
+        self,
+        sources: Iterable[Source],
+        given: Iterable[Given | None] | None,
+        words: Vocabulary,
+        on_error: OnError,
     ) -> Iterator[_Job]:
         def prepare(source: Source, boxes: Given | None) -> _Job:
             image = self.preprocess(source.read())
             try:
-                if given is not None:
-                    self._add_boxes(image, boxes)
+                own = words if given is None else self._add_boxes(image, boxes, words)
             except InputError as error:
                 raise InputError(f"{source.name}: {error}") from error
-            return _Job(source, boxes, image)
+            return _Job(source, boxes, image, own)
 
         items = zip(sources, repeat(None) if given is None else given, strict=given is not None)
         # A source of unknown length, such as a camera, may not have its next frames yet.
@@ -170,14 +219,21 @@ class SceneGraphInferencer:
                     raise
                 on_error(error)
 
-    def _add_boxes(self, image: Prepared, given: Given | None) -> None:
+    def _add_boxes(self, image: Prepared, given: Given | None, words: Vocabulary) -> Vocabulary:
+        """Returns the image's vocabulary, to which an open model adds the boxes' labels."""
         if given is None:
             raise InputError("no boxes are given for it")
         image.boxes = given.checked_boxes(*image.sizes.original[::-1])
         if len(image.boxes) > (limit := self.capabilities.given_boxes):
             raise InputError(f"it has {len(image.boxes)} boxes, and the model takes {limit}")
-        if given.labels is not None:
-            image.labels = np.array(name_ids(given.labels, self.vocabulary.entities, "class"))
+        if given.labels is None:
+            return words
+        if self.capabilities.open_vocabulary and len(given.labels):
+            names = checked_names(given.labels, "class")
+            if new := tuple(name for name in names if name not in words.entities):
+                words = msgspec.structs.replace(words, entities=words.entities + new)
+        image.labels = np.array(name_ids(given.labels, words.entities, "class"))
+        return words
 
     def _batches(self, jobs: Iterable[_Job]) -> Iterator[list[_Job]]:
         batch: list[_Job] = []
@@ -193,14 +249,18 @@ class SceneGraphInferencer:
     def _result(
         self, job: _Job, proposals: Proposals, select: SelectingDecoder, features: bool
     ) -> Prediction:
-        source, given, image = job
+        source, given, image, words = job
         graph = self.backend.postprocessor(proposals, select)
         if image.boxes is not None:  # To the digit, which scaling there and back is not.
             graph = graph._replace(entities=graph.entities.having(bboxes=image.boxes))
         elif not select.selection.full:
-            graph = graph.keep(graph.relations.ends())
+            related = graph.relations.ends()
+            alone = np.isin(graph.entities.queries, select.standing)
+            alone[related] = False
+            order = np.argsort(-graph.entities.scores, kind="stable")
+            graph = graph.keep(np.r_[related, order[alone[order]]])
         fields = {"image_id": source.image_id, "file_name": source.file_name, "cut": select.cut}
-        record = to_record(graph, self.vocabulary, image.sizes.original, image.task, **fields)
+        record = to_record(graph, words, image.sizes.original, image.task, **fields)
         result = Prediction(**msgspec.structs.asdict(record))
         result.source, (entities, relations, _) = source, graph
         for entity, mask in zip(result.entities, getattr(given, "masks", None) or (), strict=False):

@@ -6,20 +6,24 @@ the masks that survive.
 
 from collections.abc import Collection, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from msgspec.structs import astuple
 
 from mmsgg.errors import InputError, suggestion
 from mmsgg.graph import Vocabulary
 from mmsgg.graph.arrays import Columns, Relations
 from mmsgg.graph.records import composed
 from mmsgg.inference.decoder import GraphDecoder
+from mmsgg.inference.description import Describer, distinct_things, prominent
 from mmsgg.inference.postprocessing import box_overlaps, corners
+from mmsgg.inference.words.vocabulary import checked_names, read_vocabulary
 
 MAX_TOP_K = 10_000
 SHORT_GRAPH = 12
-# Of the picture's best score. Models' scores differ too much for one threshold to serve them all.
+# Of the image's best score. Models' scores differ too much for one threshold to serve them all.
 SHARE_OF_BEST = 1 / 4
 SHARE_OF_BEST_ENTITY = 1 / 5
 MERGE_IOU = 0.5
@@ -31,17 +35,21 @@ SAME_THING_IOU = 0.7
 
 @dataclass(frozen=True)
 class Selection:
-    """By default a short graph: tidied, and cut at 12 relations or a quarter of the best score.
+    """By default a short, tidy graph. That of the built-in model is chosen by `Describer`, and any
+    other is cut at 12 relations or a quarter of the best score.
 
     Args:
         top_k: the best K triplets instead, as the decoder ranks them and with no cut-off.
         threshold: every relation that scores at least this, instead of the default cut-off.
-        classes: only relations whose two entities are both among these.
-        predicates: only these predicates.
+        classes, predicates: the words to use. An open-vocabulary model takes any. With another,
+            they are filters: only these predicates, between entities of these classes.
         tidy: merge entities of one label that overlap, and keep each thing's best label and each
             pair's best predicate. It is on unless `top_k` is given.
         full: the decoder's whole list and every entity, as `mmsgg test` scores them. It rules out
             `top_k`, `threshold` and `tidy`.
+        vocabulary: both lists at once, from any `VocabularySource`. It is read at once, and
+            `classes` or `predicates` replaces its own list.
+        all_entities: keep every confident entity, whether or not a relation uses it.
     """
 
     top_k: int | None = None
@@ -50,8 +58,17 @@ class Selection:
     predicates: Collection[str] | None = None
     tidy: bool | None = None
     full: bool = False
+    vocabulary: Any = None
+    all_entities: bool = False
 
     def __post_init__(self) -> None:
+        if self.vocabulary is not None:
+            object.__setattr__(self, "vocabulary", read_vocabulary(self.vocabulary))
+            for name, listed in zip(
+                ("classes", "predicates"), astuple(self.vocabulary), strict=False
+            ):
+                if getattr(self, name) is None:
+                    object.__setattr__(self, name, listed)
         if self.full and (self.top_k or self.threshold is not None or self.tidy):
             raise InputError("the full list takes no top-k, threshold or tidying")
         if self.top_k is not None and self.top_k not in range(1, MAX_TOP_K + 1):
@@ -59,15 +76,26 @@ class Selection:
         if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise InputError(f"the threshold must be from 0 to 1, not {self.threshold}")
 
+    def as_words(self, own: Vocabulary) -> tuple["Selection", Vocabulary]:
+        """For an open-vocabulary model: this selection without filters, and the words to score."""
+        classes, predicates = own.entities, own.predicates
+        if self.classes is not None:
+            classes = checked_names(self.classes, "class")
+        if self.predicates is not None:
+            predicates = checked_names(self.predicates, "predicate")
+        stuff = {*own.stuff, *(self.vocabulary.stuff if self.vocabulary else ())}
+        words = Vocabulary(classes, predicates, tuple(name for name in classes if name in stuff))
+        return replace(self, classes=None, predicates=None, vocabulary=None), words
+
 
 def name_ids(names: Collection[str], known: Sequence[str], kind: str) -> list[int]:
     """The positions of `names` among the model's."""
-    names = [composed(str(name)) for name in names]
+    names, ids = [composed(str(name)) for name in names], {name: i for i, name in enumerate(known)}
     for name in names:
-        if name not in known:
+        if name not in ids:
             hint = suggestion(name, known) or f"; it has {', '.join(known[:300])}"
             raise InputError(f"the model has no {kind} {name!r}{hint}")
-    return [known.index(name) for name in names]
+    return [ids[name] for name in names]
 
 
 def _chosen(names: Collection[str] | None, known: Sequence[str], kind: str) -> np.ndarray:
@@ -78,10 +106,26 @@ def _chosen(names: Collection[str] | None, known: Sequence[str], kind: str) -> n
 
 
 class SelectingDecoder:
-    """A model's decoder under a selection. It is `cut` if its lists would score below the model."""
+    """A model's decoder under a selection, for one stream of images.
 
-    def __init__(self, decoder: GraphDecoder, selection: Selection, vocabulary: Vocabulary) -> None:
-        self.selection, top_k = selection, int(selection.top_k or 0)
+    Args:
+        calibrated: the scores are the built-in model's, which mean the same in every image.
+
+    Attributes:
+        cut: whether its lists would score below the model.
+        standing: the entities of the last image that stay although no relation may use them.
+    """
+
+    def __init__(
+        self,
+        decoder: GraphDecoder,
+        selection: Selection,
+        vocabulary: Vocabulary,
+        calibrated: bool = False,
+    ) -> None:
+        self.selection, self.vocabulary, top_k = selection, vocabulary, int(selection.top_k or 0)
+        self.describer = Describer(vocabulary) if calibrated else None
+        self.standing = np.zeros(0, np.int64)
         ranked = bool(top_k or selection.full)
         self.short = not ranked and selection.threshold is None
         self.tidy = not ranked if selection.tidy is None else selection.tidy
@@ -99,23 +143,58 @@ class SelectingDecoder:
         self, candidates: Relations, entities: Columns, overlaps: np.ndarray, counts: np.ndarray
     ) -> Relations:
         wanted = self.classes[entities.labels]
-        if "bboxes" not in entities and not self.selection.full:
+        found = "bboxes" not in entities and not self.selection.full
+        if found:
             wanted &= overlaps.diagonal() > 0  # An empty box or mask would be dropped later.
-            if self.short:  # Or an image of unknown things fills up with the detector's noise.
-                best = entities.scores.max(where=wanted, initial=0)
-                wanted &= entities.scores >= SHARE_OF_BEST_ENTITY * best
-            if self.tidy:
-                wanted &= ~_second_guesses(entities, overlaps, wanted)
+        if self.describer and self.tidy:
+            return self._described(candidates, entities, overlaps, wanted, found)
+        sure = entities.scores >= SHARE_OF_BEST_ENTITY * entities.scores.max(
+            where=wanted, initial=0
+        )
+        if (
+            found and self.short
+        ):  # Or an image of unknown things fills up with the detector's noise.
+            wanted &= sure
+        if found and self.tidy:
+            wanted &= ~_second_guesses(entities, overlaps, wanted)
         if not wanted.all():
             candidates = candidates[wanted[candidates.pairs].all(1)]
         if not self.predicates.all():
             allowed = np.where(self.predicates, candidates.logits, -np.inf)
             candidates = candidates.having(logits=allowed, all_logits=candidates.logits)
+        if len(counts) != len(self.predicates):  # Other predicates than the model's own.
+            counts = np.ones(len(self.predicates))
         relations = self.decoder(candidates, entities, overlaps, counts)
         if "all_logits" in relations:
             relations = relations.having(logits=relations.all_logits)
         if self.tidy:
-            relations = _tidied(relations, _keepers(entities, overlaps, wanted, relations))
+            keepers = _keepers(entities, overlaps, wanted, relations)
+            relations, wanted = (
+                _tidied(relations, keepers),
+                wanted & (keepers == range(len(keepers))),
+            )
+        self.standing = np.flatnonzero(wanted & sure & self.selection.all_entities)
+        return relations[: self._count(relations.scores)]
+
+    def _described(
+        self,
+        candidates: Relations,
+        entities: Columns,
+        overlaps: np.ndarray,
+        wanted: np.ndarray,
+        found: bool,
+    ) -> Relations:
+        """The built-in model's tidy graph, in which each thing and each fact comes once."""
+        assert self.describer is not None
+        stuff = np.isin(self.vocabulary.entities, self.vocabulary.stuff)[entities.labels]
+        if found:
+            wanted = distinct_things(entities, overlaps, wanted, stuff, self.short)
+        shown = prominent(entities, stuff, self.selection.all_entities)
+        self.standing = np.flatnonzero(wanted & shown & (self.short or self.selection.all_entities))
+        candidates = candidates[wanted[candidates.pairs].all(1)]
+        if self.short:
+            return self.describer(candidates, entities)
+        relations = self.describer.ranked(candidates, entities)
         return relations[: self._count(relations.scores)]
 
     def _count(self, scores: np.ndarray) -> int:

@@ -1,19 +1,20 @@
 """The header that model files, checkpoints and ONNX files share. Reading it needs no torch.
 
 It holds `format_version` and, each as JSON, `config` (the model and its image pipeline),
-`vocabulary` and `predicate_counts`. The config is checked as data before anything is built from it.
+`vocabulary`, `predicate_counts` and, in newer files, `learnt_from`. The config is checked as data
+before anything is built from it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
 from mmsgg.errors import InputError
-from mmsgg.graph import Vocabulary
+from mmsgg.graph import Annotations, Vocabulary
 from mmsgg.graph.versions import check_version
 from mmsgg.modelfile.limits import MAX_CONFIG_BYTES, check_number
 
@@ -28,12 +29,16 @@ _Count = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
 
 @dataclass
 class Header:
-    """What the file at `path` says about its model."""
+    """What the file at `path` says about its model.
+
+    `learnt_from` names the data that it, and any model that it started from, was trained on.
+    """
 
     path: Path
     config: Any
     vocabulary: Vocabulary
     predicate_counts: list[int]
+    learnt_from: tuple[str, ...] = field(default=(), kw_only=True)
 
     @contextmanager
     def naming_faults(self, what: str) -> Iterator[None]:
@@ -52,6 +57,7 @@ class Header:
             "config": to_stored(self.config),
             "vocabulary": self.vocabulary,
             "predicate_counts": self.predicate_counts,
+            "learnt_from": self.learnt_from,
         }
         return {name: msgspec.json.encode(part).decode() for name, part in parts.items()}
 
@@ -87,7 +93,17 @@ def read_header(path: Path, metadata: Mapping[str, str]) -> Header:
         raise InputError(cause)
     if len(counts) != len(vocabulary.predicates):
         raise InputError("its predicate counts do not fit its vocabulary")
-    return Header(path, config, vocabulary, counts)
+    learnt_from = part("learnt_from", tuple[str, ...]) if "learnt_from" in metadata else ()
+    return Header(path, config, vocabulary, counts, learnt_from=learnt_from)
+
+
+def check_unseen(learnt_from: Sequence[str], truths: Annotations) -> None:
+    """Refuses to score a model on a benchmark's held-out split that it has learnt from."""
+    if truths.published and truths.title in learnt_from and not truths.title.endswith(" train"):
+        raise InputError(
+            f"{truths.path}: the model, or one that it started from, learnt from {truths.title}, "
+            "so a score on it would mean nothing"
+        )
 
 
 def to_stored(value: Any) -> Any:

@@ -43,6 +43,7 @@ class StoredModel(Header):
         load_strictly(model, self.weights, str(self.path))
         with self.naming_faults("does not fit its vocabulary"):
             model.set_vocabulary(self.vocabulary, self.predicate_counts)
+        model.learnt_from = self.learnt_from
 
     def changes_in(self, cfg: Config) -> list[str]:
         """How the model and the image pipeline of `cfg` differ from those that were saved."""
@@ -61,7 +62,8 @@ def make_header(cfg: Config, model: SceneGraphModel) -> dict[str, str]:
     check_types(config := from_stored(_config_to_store(cfg)))
     assert model.vocabulary is not None
     counts = model.predicate_counts.long().tolist()
-    return Header(Path(), config, model.vocabulary, counts).metadata()
+    learnt_from = getattr(model, "learnt_from", ())
+    return Header(Path(), config, model.vocabulary, counts, learnt_from=learnt_from).metadata()
 
 
 def save_model(path: Path, cfg: Config, model: SceneGraphModel) -> None:

@@ -1,4 +1,4 @@
-"""Which (box, label) pairs become a picture's entities, before any relation is scored."""
+"""Which (box, label) pairs become an image's entities, before any relation is scored."""
 
 import torch.nn.functional as F
 from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
@@ -43,6 +43,7 @@ class TopLabels:
             boxes=_rows(queries.boxes, sources),
             image=queries.image,
             sources=sources,
+            names=queries.names,
         )
 
 

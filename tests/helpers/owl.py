@@ -41,6 +41,8 @@ def write_hub_model(folder):
 def owl_config(repo="unused", **overrides):
     cfg = load_config("layout_owl_finetune", overrides)
     cfg.model.detector.update(num_queries=20, embed_dims=32, encoder=dict(ENCODER))
+    cfg.model.detector.calibrator.update(num_references=5, num_anchors=3)
+    cfg.model.relation_head.prior.update(text_dims=64, hidden_dims=16)
     cfg.model.hypotheses.count, cfg.model.pretrained.repo = 12, str(repo)
     cfg.model.relation_head.update(layout_dims=32, hidden_dims=16)
     cfg.model.update(num_classes=6, num_predicates=9)

@@ -185,7 +185,7 @@ def test_a_result_prints_draws_and_converts(infer):
         ({"predicates": ["undr"]}, "did you mean 'under'"),
         ({"inputs": np.zeros((3, 8, 8), np.uint8)}, r"input 0: .* uint8 \[3, 8, 8\]"),
         ({"inputs": np.zeros((8, 8, 3))}, "float64"),
-        ({"inputs": [7]}, "input 0 is a"),
+        ({"inputs": [7]}, "input 0 is of type int"),
         ({"inputs": "nowhere/*.jpg"}, "no such file"),
         ({"labels": [["plain"]]}, "not given"),
         ({"boxes": [[0, 0, 5, 5], [1, 1, 5, 5]]}, "one list for each of 1 images"),

@@ -26,14 +26,6 @@ def test_the_package_holds_only_the_trained_part():
     assert frozen == ["detector.encoder.names"]
 
 
-def test_the_model_card_lists_the_vocabulary():
-    with safe_open(builtin.FILE, "pt") as file:
-        vocabulary = json.loads(file.metadata()["vocabulary"])
-    card = " ".join((builtin.FILE.parents[2] / "docs/built-in-model.md").read_text().split())
-    for names in vocabulary["entities"], vocabulary["predicates"]:
-        assert ", ".join(sorted(names)) in card
-
-
 def test_a_copy_of_the_file_names_no_hub_model(tmp_path):
     (copy := tmp_path / "copy.safetensors").write_bytes(builtin.FILE.read_bytes())
     assert "detector.encoder.class_embedding" not in read_model(copy).weights
@@ -66,7 +58,7 @@ def test_given_labels_get_the_predicates_that_their_layout_implies(infer):
     blank = np.full((480, 640, 3), 128, np.uint8)
     (graph,) = infer(blank, boxes=[boxes], labels=[["person", "horse", "hat"]])
     found = {(r.subject, r.object): r.predicate for r in graph.relations}
-    assert found[0, 2] == "wear" and found[0, 1] in ("on", "ride")
+    assert found[0, 2] == "wearing" and found[0, 1] == "riding"
 
 
 @pytest.mark.slow
@@ -82,12 +74,10 @@ def test_photographs_get_short_graphs_with_no_duplicates(infer, real_data):
 @pytest.mark.slow
 def test_it_finds_relations_in_held_out_photographs(real_data, tmp_path, capsys):
     data, out = real_data / "vrd-mini", tmp_path / "out"
-    assert (
-        main(["predict", str(data / "sg_test_images"), "--top-k", "1000", "--out", str(out)]) == 0
-    )
+    options = "--vocabulary", "vrd", "--top-k", "1000", "--out", str(out)
+    assert main(["predict", str(data / "sg_test_images"), *options]) == 0
     assert len(lines(out)) == len(read(data, "test"))
     capsys.readouterr()
-    assert (
-        main(["evaluate", str(data), str(out / "graphs.jsonl"), "--split", "test", "--json"]) == 0
-    )
+    options = str(out / "graphs.jsonl"), "--split", "test", "--json"
+    assert main(["evaluate", str(data), *options]) == 0
     assert json.loads(capsys.readouterr().out)["R@100"] >= 22

@@ -50,13 +50,17 @@ class Prepared:
 class Capabilities:
     """What a model can do besides finding entities and relations.
 
-    `given_boxes` is the most boxes that it takes for one image, and 0 if it takes none.
+    `given_boxes` is the most boxes that it takes for one image, and 0 if it takes none. A model
+    with an `open_vocabulary` reads other predicates through its `learnt_predicates`, a text with
+    commas. `calibrated` scores mean the same in every image, as the built-in model's do.
     """
 
     given_boxes: int = 0
     open_vocabulary: bool = False
     masks: bool = False
     attention: bool = False
+    learnt_predicates: str = ""
+    calibrated: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,10 @@ class TorchBackend:
         self.model = stored.build().to(self.device)
         # Without the weights, which the model has copied.
         self.header = Header(stored.path, stored.config, stored.vocabulary, stored.predicate_counts)
-        self.capabilities, self.postprocessor = self.model.capabilities, self.model.postprocessor()
+        self.header.learnt_from = stored.learnt_from
+        more = getattr(self.model.relation_head, "capabilities", {})
+        self.capabilities = replace(self.model.capabilities, **more)
+        self.postprocessor = self.model.postprocessor()
         self.batch_pixels = CPU_PIXELS if self.device.type == "cpu" else GPU_PIXELS
 
     def __call__(self, images: Sequence[Prepared], request: Request) -> Iterator[Proposals]:

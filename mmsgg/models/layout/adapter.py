@@ -1,37 +1,44 @@
 """The adapter for OWL-ViT."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
-from mmdet.structures import DetDataSample, SampleList
+from mmdet.structures import SampleList
 from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps, bbox_xyxy_to_cxcywh
 from mmengine.config import ConfigDict
 from torch import Tensor, nn
 
 from mmsgg.errors import InputError
+from mmsgg.graph import Vocabulary
+from mmsgg.inference.words.text import embed
+from mmsgg.inference.words.vocabulary import own_rows
 from mmsgg.models.accelerate.onednn import is_traced
-from mmsgg.models.adapters.boxes import BoxAdapter, true_corners
+from mmsgg.models.adapters.base import TrainingAdapter, true_corners
 from mmsgg.models.adapters.feature_cache import FeatureCache
-from mmsgg.models.finite import total_cost
+from mmsgg.models.layout.owl_vit import Patches
 from mmsgg.models.losses import shared_count
-from mmsgg.models.structures import Queries
+from mmsgg.models.structures import Queries, TrainingStart
+from mmsgg.models.transfers import upload
 from mmsgg.registry import MODELS
 
 HIT_IOU, HIT_SOFTNESS = 0.5, 0.05
-SCORE_COST = 0.5  # Against 1 for the IoU.
+HALF_CAUTION = 200  # With this many training images, the refiner gets half of its usual trust.
 
 
 @MODELS.register_module()
-class OwlViTAdapter(BoxAdapter):
+class OwlViTAdapter(TrainingAdapter):
     """Every query that overlaps an entity learns its class, not only the matched one.
 
-    A score so estimates the chance that the box counts as a find of that class, which is what
+    So a score estimates the chance that the box counts as a find of that class, which is what
     ranking triplets needs. Duplicates are left to `TopLabels`.
 
     Args:
-        cache_gb: memory in which training keeps the frozen encoder's output.
+        cache_gb: memory in which training keeps the frozen parts' output.
     """
 
     renewed = "detector.encoder.names", "detector.trust.totals", "detector.trust.counts"
+    open_vocabulary = True
 
     def __init__(
         self,
@@ -44,33 +51,58 @@ class OwlViTAdapter(BoxAdapter):
         self.embed_dims = self.detector.embed_dims
         self.cache = FeatureCache([self.detector.encoder], cache_gb) if cache_gb else None
         self.loss_weight = loss_weight
+        self.classes: tuple[str, ...] = ()
+
+    def set_vocabulary(self, vocabulary: Vocabulary) -> None:
+        self.classes = vocabulary.entities
+
+    def prepare(self, dataset: Any, start: TrainingStart) -> None:
+        if self.detector.calibrator:
+            self.detector.calibrator.caution.clamp_(
+                max=HALF_CAUTION / (HALF_CAUTION + len(dataset))
+            )
 
     def queries(self, inputs: Tensor, samples: SampleList) -> Queries:
-        encoder = self.detector.encoder
-        size = (encoder.image_size,) * 2
+        """A `vocabulary` on the samples, the same for all, replaces the model's own classes."""
+        detector, size = self.detector, (self.detector.encoder.image_size,) * 2
         if any(shape != size for shape in (inputs.shape[2:], *(s.img_shape for s in samples))):
             raise InputError(f"OwlViT needs a Resize with scale={size} and keep_ratio=False")
-        if self.cache and torch.is_grad_enabled() and not is_traced():
-            cached = self.cache.outputs(inputs, lambda picture: encoder(picture[None])[0])
-            encoded = torch.stack(cached).to(inputs.device)
+        names, rows = self._names(samples[0].get("vocabulary") if samples else None)
+        if self.cache and rows is None and torch.is_grad_enabled() and not is_traced():
+            cached = self.cache.outputs(inputs, lambda x: torch.cat(self._found(x[None]), 2)[0])
+            sizes = [detector.encoder.width, 4, len(names), len(names)]
+            features, corners, own, logits = upload(torch.stack(cached), inputs).split(sizes, 2)
         else:
-            encoded = encoder(inputs)
-        tokens, corners, own = encoded.tensor_split([encoder.width, encoder.width + 4], -1)
-        features, change = self.detector.refiner(tokens, corners, own)
-        logits = own + (change if self.detector.training else self.detector.trust() * change)
-        return Queries(features, logits.sigmoid(), bbox_xyxy_to_cxcywh(corners), raw=(logits, own))
+            features, corners, own, logits = self._found(inputs, names)
+        if detector.refiner:
+            features, change = detector.refine(features, corners, own)
+            logits = logits + (change if rows is None else change[..., rows] * (rows >= 0))
+        boxes = bbox_xyxy_to_cxcywh(corners)
+        return Queries(features, logits.sigmoid(), boxes, names=names, raw=(logits, own))
 
-    def costs(self, queries: Queries, samples: SampleList) -> list[Tensor]:
-        return [self.given_cost(queries, *each, True)[None] for each in enumerate(samples)]
+    def _names(self, vocabulary: Vocabulary | None) -> tuple[Tensor, Tensor | None]:
+        """The classes' embeddings [C, E] and, unless they are the model's own, their `own_rows`."""
+        own = self.detector.encoder.names
+        if vocabulary is None or vocabulary.entities == self.classes:
+            return own, None
+        rows = own_rows(vocabulary.entities, self.classes)
+        names = own[on_device := upload(rows, own, torch.long)]
+        if len(new := (rows < 0).nonzero()[0]):
+            embedded = embed(tuple(vocabulary.entities[index] for index in new))
+            names[upload(new, on_device)] = upload(embedded, own)
+        return names, on_device
 
-    @torch.no_grad()
-    def given_cost(
-        self, queries: Queries, index: int, sample: DetDataSample, with_labels: bool
-    ) -> Tensor:
-        overlaps, scores = _overlaps(queries, index, sample), queries.probabilities[index].T
-        scores = scores[sample.gt_instances.labels] if with_labels else scores.amax(0)
-        terms = {"IoU": -overlaps, "class": -SCORE_COST * scores.expand_as(overlaps)}
-        return total_cost(terms, sample)
+    def _found(self, images: Tensor, names: Tensor | None = None) -> tuple[Tensor, ...]:
+        """What the frozen parts make of the best patches: their features and corners, OWL-ViT's
+        logits for the model's own classes, and the calibrated logits for `names`."""
+        detector, own = self.detector, self.detector.encoder.names
+        names = own if names is None else names
+        patches: Patches = detector.encoder(images)
+        with torch.autocast(images.device.type, enabled=False):
+            patches = patches.best(names, detector.num_queries)
+            features = patches.tokens if detector.refiner else patches.embedded
+            logits = patches.logits(own), detector.calibrated(patches, names)
+        return features, patches.corners, *logits
 
     def loss(
         self, queries: Queries, costs: list[Tensor], matches: list[Tensor], samples: SampleList
@@ -78,19 +110,26 @@ class OwlViTAdapter(BoxAdapter):
         logits, own = queries.raw
         best = torch.zeros_like(logits)
         for index, sample in enumerate(samples):
-            overlaps = _overlaps(queries, index, sample).T
-            labels = sample.gt_instances.labels.expand_as(overlaps)
-            best[index].scatter_reduce_(1, labels, overlaps, "amax")
+            corners = bbox_cxcywh_to_xyxy(queries.boxes[index])
+            best[index] = best_overlaps(
+                corners, true_corners(sample), sample.gt_instances.labels, own.shape[2]
+            )
         if self.detector.training:
             self.detector.trust.observe(own, best > HIT_IOU)
-        targets = ((best - HIT_IOU) / HIT_SOFTNESS).sigmoid() * (best > 0)
-        total = F.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
+        total = F.binary_cross_entropy_with_logits(logits, hit_targets(best), reduction="sum")
         return {"loss_cls": self.loss_weight * total / shared_count(len(samples), logits)}
 
     def output_layers(self) -> list[nn.Linear]:
-        return [self.detector.refiner.classes]
+        return [self.detector.refiner.classes] if self.detector.refiner else []
 
 
-def _overlaps(queries: Queries, index: int, sample: DetDataSample) -> Tensor:
-    """[M, N] the IoU of each true entity with each query."""
-    return bbox_overlaps(true_corners(sample), bbox_cxcywh_to_xyxy(queries.boxes[index]))
+def best_overlaps(corners: Tensor, true: Tensor, labels: Tensor, num_classes: int) -> Tensor:
+    """[N, C] each box's highest IoU with any of the `true` corners [M, 4] of each class."""
+    overlaps = bbox_overlaps(corners, true)
+    best = corners.new_zeros(len(corners), num_classes)
+    return best.scatter_reduce_(1, labels.expand_as(overlaps), overlaps, "amax")
+
+
+def hit_targets(overlaps: Tensor) -> Tensor:
+    """Near 1 where an IoU counts as a hit, and near 0 where it does not."""
+    return ((overlaps - HIT_IOU) / HIT_SOFTNESS).sigmoid() * (overlaps > 0)

@@ -1,11 +1,9 @@
-"""CLIP's transformer, under the weight names of `transformers`. It reads pictures and text."""
+"""CLIP's transformer, for images, under the weight names of `transformers`."""
 
 from torch import Tensor, nn
 
+from mmsgg.inference.words.text import HEAD_DIMS, QUICK_GELU
 from mmsgg.models.layers.attention import attend
-
-HEAD_DIMS = 64
-QUICK_GELU = 1.702
 
 
 class ClipEncoder(nn.Module):
@@ -15,10 +13,9 @@ class ClipEncoder(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList(_Layer(embed_dims) for _ in range(num_layers))
 
-    def forward(self, tokens: Tensor, hidden: Tensor | None = None) -> Tensor:
-        """`hidden` [K, K] is true where a token may not see another."""
+    def forward(self, tokens: Tensor) -> Tensor:
         for layer in self.layers:
-            tokens = layer(tokens, hidden)
+            tokens = layer(tokens)
         return tokens
 
 
@@ -32,13 +29,13 @@ class _Layer(nn.Module):
             {"fc1": nn.Linear(dims, 4 * dims), "fc2": nn.Linear(4 * dims, dims)}
         )
 
-    def forward(self, tokens: Tensor, hidden: Tensor | None) -> Tensor:
+    def forward(self, tokens: Tensor) -> Tensor:
         normed = self.layer_norm1(tokens)
         query, key, value = (
             self.self_attn[name](normed).unflatten(-1, (-1, HEAD_DIMS)).transpose(1, 2)
             for name in ("q_proj", "k_proj", "v_proj")
         )
-        attended = attend(query, key, value, hidden).transpose(1, 2).flatten(2)
+        attended = attend(query, key, value, None).transpose(1, 2).flatten(2)
         tokens = tokens + self.self_attn["out_proj"](attended)
         wide = self.mlp["fc1"](self.layer_norm2(tokens))
         return tokens + self.mlp["fc2"](wide * (QUICK_GELU * wide).sigmoid_())

@@ -1,8 +1,10 @@
-"""OWL-ViT (Minderer et al., ECCV 2022), frozen, under a small network that learns a data set.
+"""OWL-ViT (Minderer et al., ECCV 2022), frozen, under small networks that correct its scores.
 
 OWL-ViT finds objects by their names: each patch proposes a box, and scores it against the text
-embedding of each class. It so knows most classes before it sees a label.
+embedding of each class. So it knows most classes before it sees a label.
 """
+
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -10,9 +12,38 @@ from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
+from mmsgg.models.layout.calibrator import Calibrator
 from mmsgg.models.layout.clip import ClipEncoder
 from mmsgg.models.layout.refiner import Refiner, Trust
 from mmsgg.registry import MODELS
+
+
+class Patches(NamedTuple):
+    """All that OWL-ViT makes of B images of N patches, whatever the vocabulary.
+
+    Attributes:
+        tokens: [B, N, width].
+        corners: [B, N, 4] of each patch's box, as fractions of the image.
+        embedded: [B, N, text_dims] unit vectors, to compare with names.
+        shift, scale: [B, N, 1], which turn that comparison into a logit.
+    """
+
+    tokens: Tensor
+    corners: Tensor
+    embedded: Tensor
+    shift: Tensor
+    scale: Tensor
+
+    def logits(self, names: Tensor) -> Tensor:
+        """OWL-ViT's own logits [B, N, C] for the embeddings `names` [C, text_dims]."""
+        return (self.embedded @ names.T + self.shift) * self.scale
+
+    def best(self, names: Tensor, count: int) -> "Patches":
+        """The patches that match any name best. They keep their order, even after a near tie."""
+        kept = self.logits(names).amax(2).topk(count).indices.sort().values
+        return Patches(
+            *(each.gather(1, kept[..., None].expand(-1, -1, each.shape[2])) for each in self)
+        )
 
 
 @MODELS.register_module()
@@ -23,6 +54,8 @@ class OwlViT(BaseModule):
         num_queries: the patches that are kept, by their best match to any class name.
         embed_dims: of the refiner, whose hidden layer the relation head reads.
         trust: see `Trust`.
+        calibrator: the sizes of the built-in model's `Calibrator`, which stays frozen.
+        adapts: whether there is a refiner, which learns a data set's own classes.
     """
 
     def __init__(
@@ -33,12 +66,49 @@ class OwlViT(BaseModule):
         dropout: float = 0.3,
         trust: float = 0.4,
         encoder: dict | None = None,
+        calibrator: dict | None = None,
+        adapts: bool = True,
     ) -> None:
         super().__init__()
-        self.num_queries, self.embed_dims = num_queries, embed_dims
-        self.encoder = OwlEncoder(num_classes, num_queries, **encoder or {}).requires_grad_(False)
-        self.refiner = Refiner(self.encoder.width, embed_dims, num_classes, dropout)
-        self.trust = Trust(num_classes, trust)
+        self.encoder = OwlEncoder(num_classes, **encoder or {}).requires_grad_(False)
+        width, text_dims = self.encoder.width, self.encoder.names.shape[1]
+        self.num_queries, self.embed_dims = num_queries, embed_dims if adapts else text_dims
+        self.calibrator = self.refiner = self.trust = None
+        if calibrator:
+            self.calibrator = Calibrator(width, text_dims, **calibrator).requires_grad_(False)
+        if adapts:
+            self.refiner = Refiner(width, embed_dims, num_classes, dropout)
+            self.trust = Trust(num_classes, trust)
+
+    def stand_ins(self) -> dict[str, dict[str, Tensor]]:
+        """The built-in model's file has no refiner, and older files have no calibrator."""
+        return stand_ins(self, "calibrator", ["refiner", "trust"])
+
+    def calibrated(self, patches: Patches, names: Tensor) -> Tensor:
+        """The logits [B, N, C] of `names`, before any refining."""
+        logits = patches.logits(names)
+        if self.calibrator is None:
+            return logits
+        rival = patches.logits(self.calibrator.references).amax(2, keepdim=True)
+        return self.calibrator(patches.tokens, patches.corners, logits, rival, names)
+
+    def refine(self, tokens: Tensor, corners: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+        """Features [B, N, D], and what to add to the logits of the model's own classes, for which
+        OWL-ViT gave `own` [B, N, C]."""
+        assert self.refiner is not None and self.trust is not None
+        features, change = self.refiner(tokens, corners, own)
+        if self.training:
+            return features, change
+        return features, change * self.trust(self.calibrator.caution if self.calibrator else 0.0)
+
+
+def stand_ins(owner: nn.Module, built_in: str, learnt: list[str]) -> dict[str, dict[str, Tensor]]:
+    """For `load_strictly`. Zeros switch the child `built_in` off, and the `learnt` start afresh."""
+    children = dict(owner.named_children())
+    if built_in not in children:
+        return {}
+    zeros = {name: torch.zeros_like(t) for name, t in children[built_in].state_dict().items()}
+    return {built_in: zeros} | {n: children[n].state_dict() for n in learnt if n in children}
 
 
 class OwlEncoder(nn.Module):
@@ -49,7 +119,6 @@ class OwlEncoder(nn.Module):
     def __init__(
         self,
         num_classes: int,
-        num_queries: int,
         image_size: int = 768,
         patch_size: int = 32,
         width: int = 768,
@@ -57,7 +126,7 @@ class OwlEncoder(nn.Module):
         text_dims: int = 512,
     ) -> None:
         super().__init__()
-        self.num_queries, self.image_size, self.width = num_queries, image_size, width
+        self.image_size, self.width = image_size, width
         self.grid = image_size // patch_size
         self.patch_embedding = nn.Conv2d(3, width, patch_size, patch_size, bias=False)
         self.class_embedding = nn.Parameter(torch.zeros(width))
@@ -74,30 +143,29 @@ class OwlEncoder(nn.Module):
     def train(self, mode: bool = True) -> "OwlEncoder":
         return super().train(False)
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        """From [B, 3, S, S], each kept patch's features, corners and logits: [B, N, D + 4 + C]."""
-        tokens = self._tokens(pictures)
-        # bf16 has eight bits of precision, too few for box coordinates.
-        with torch.autocast(pictures.device.type, enabled=False):
-            logits = self._logits(tokens)
-            # In patch order, so that a near tie does not reorder the queries.
-            kept = logits.amax(2).topk(self.num_queries).indices.sort().values
-            tokens, logits = (each.take_along_dim(kept[..., None], 1) for each in (tokens, logits))
-            return torch.cat([tokens, self._corners(tokens, kept), logits], -1)
+    def forward(self, images: Tensor) -> Patches:
+        """Encodes normalised images [B, 3, S, S]."""
+        return self.patches(self.tokens(images))
 
-    def _tokens(self, pictures: Tensor) -> Tensor:
-        patches = self.patch_embedding(pictures).flatten(2).mT.float()
+    def patches(self, tokens: Tensor) -> Patches:
+        """The box and class heads."""
+        # bf16 has eight bits of precision, too few for box coordinates.
+        with torch.autocast(tokens.device.type, enabled=False):
+            embedded, shift, scale = (layer(tokens) for layer in self.class_head.values())
+            corners = self._corners(tokens)
+            return Patches(tokens, corners, F.normalize(embedded, dim=-1), shift, F.elu(scale) + 1)
+
+    def tokens(self, images: Tensor) -> Tensor:
+        """The transformer, which is nearly all of the work: [B, patches, width]."""
+        patches = self.patch_embedding(images).flatten(2).mT.float()
         tokens = torch.cat([self.class_embedding.expand(len(patches), 1, -1), patches], 1)
         tokens = self.pre_layernorm(tokens + self.position_embedding.weight)
         tokens = self.post_layernorm(self.encoder(tokens))
         return self.layer_norm(tokens[:, 1:] * tokens[:, :1])
 
-    def _logits(self, tokens: Tensor) -> Tensor:
-        embedded, shift, scale = (layer(tokens) for layer in self.class_head.values())
-        return (F.normalize(embedded, dim=-1) @ self.names.T + shift) * (F.elu(scale) + 1)
-
-    def _corners(self, tokens: Tensor, patches: Tensor) -> Tensor:
+    def _corners(self, tokens: Tensor) -> Tensor:
         """A box starts as large as its patch, and centred on the patch's lower right corner."""
+        patches = torch.arange(self.grid**2, device=tokens.device)
         ones = torch.ones_like(patches)
         cells = torch.stack([patches % self.grid + 1, patches // self.grid + 1, ones, ones], -1)
         start = (cells / self.grid + 1e-4).log() - (1e-4 - cells / self.grid).log1p()

@@ -1,30 +1,32 @@
-"""Loads a `transformers` OWL-ViT checkpoint, and embeds the class names with its text encoder."""
+"""Loads a `transformers` OWL-ViT checkpoint, the names' embeddings, and the built-in model."""
 
+import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-import torch.nn.functional as F
-from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers
-from tokenizers.models import BPE
+from safetensors import safe_open
 from torch import Tensor
 
 from mmsgg.errors import InputError
-from mmsgg.hub import hub_file
-from mmsgg.models.layout.clip import ClipEncoder
+from mmsgg.inference.words.text import embed
+from mmsgg.inference.words.vocabulary import SHIPPED, shipped
 from mmsgg.models.pretrained.hub import hub_weights
 from mmsgg.models.pretrained.loading import load_strictly
 from mmsgg.registry import TASK_UTILS
 
-VISION, TEXT = "owlvit.vision_model.", "owlvit.text_model."
-START, END = "<|startoftext|>", "<|endoftext|>"
-CLIP_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
+VISION = "owlvit.vision_model."
+#: Names the built-in model wherever a model file is asked for.
+BUILT_IN = "built-in"
+BUILT_IN_FILE = SHIPPED / "model.safetensors"
+BUILT_IN_PARTS = "detector.calibrator", "relation_head.prior"
 
 
 @TASK_UTILS.register_module()
 class HubOwlViT:
-    """A trained OWL-ViT, for the `OwlViT` detector.
+    """A trained OWL-ViT, for the `OwlViT` detector. If it is the one that the built-in model uses,
+    the model's calibrator and prior start as the built-in model's; else they stay switched off.
 
     Args:
         descriptions: plain English for any classes whose names are not, as {"SKU-7": "red mug"}.
@@ -33,6 +35,8 @@ class HubOwlViT:
     def __init__(self, repo: str, descriptions: Mapping[str, str] | None = None) -> None:
         self.repo = repo
         self.descriptions = dict(descriptions or {})
+        #: The trained model that `load_into` gave the weights of, if any.
+        self.started_from: str | None = None
 
     def load_into(self, model: Any) -> None:
         if model.vocabulary is None:
@@ -41,48 +45,32 @@ class HubOwlViT:
             raise InputError(
                 f"model.pretrained.descriptions: the data has no class {min(unknown)!r}"
             )
-        weights = hub_weights(self.repo)
-        texts = [self.descriptions.get(name, name) for name in model.vocabulary.entities]
-        names = embed(weights, tokenize(self.repo, texts))
-        load_strictly(model.detector.encoder, picture_part(weights) | {"names": names}, self.repo)
+        weights = image_part(hub_weights(self.repo))
+        texts = tuple(self.descriptions.get(name, name) for name in model.vocabulary.entities)
+        names = torch.tensor(embed(texts, self.repo))
+        load_strictly(model.detector.encoder, weights | {"names": names}, self.repo)
+        modules = dict(model.named_modules())
+        if parts := [part for part in BUILT_IN_PARTS if part in modules]:
+            self._start_as_built_in(model, {part: modules[part] for part in parts})
+        if BUILT_IN_PARTS[1] in parts:
+            model.relation_head.names = names
+
+    def _start_as_built_in(self, model: Any, parts: dict[str, Any]) -> None:
+        with safe_open(BUILT_IN_FILE, "pt") as file:
+            header, weights = file.metadata(), file.get_tensors()
+        theirs = weights["detector.calibrator.anchors"][0].float()
+        ours = torch.tensor(embed(shipped("vrd").entities[:1], self.repo)[0])
+        if ours.shape != theirs.shape or ours @ theirs < 0.99:
+            return
+        for name, part in parts.items():
+            own = {k.removeprefix(f"{name}."): v for k, v in weights.items() if k.startswith(name)}
+            load_strictly(part, own, "the built-in model")
+        model.learnt_from = tuple(json.loads(header["learnt_from"]))
+        if len(parts) == len(BUILT_IN_PARTS):
+            self.started_from = BUILT_IN
 
 
-def picture_part(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def image_part(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The weights of `OwlEncoder`, but for its names."""
     renamed = {re.sub(rf"^{VISION}(embeddings\.)?", "", k): v for k, v in weights.items()}
     return {k: v for k, v in renamed.items() if not k.startswith(("owlvit.", "position_ids"))}
-
-
-def tokenize(repo: str, texts: Sequence[str]) -> list[list[int]]:
-    """Each text's tokens, between the start and the end mark."""
-    files = (str(hub_file(repo, name)) for name in ("vocab.json", "merges.txt"))
-    tokenizer = Tokenizer(BPE.from_file(*files, end_of_word_suffix="</w>", unk_token=END))
-    steps = [normalizers.NFC(), normalizers.Replace("_", " "), normalizers.Lowercase()]
-    tokenizer.normalizer = normalizers.Sequence(steps)
-    words = pre_tokenizers.Split(Regex(CLIP_WORDS), "removed", invert=True)
-    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
-    ids = tokenizer.get_vocab()
-    return [[ids[START], *tokenizer.encode(text).ids, ids[END]] for text in texts]
-
-
-@torch.no_grad()
-def embed(weights: Mapping[str, Tensor], texts: list[list[int]]) -> Tensor:
-    """[C, text_dims] unit vectors. A text is cut to the encoder's 16 tokens."""
-    own = {k.removeprefix(TEXT): v for k, v in weights.items() if k.startswith(TEXT)}
-    positions = own["embeddings.position_embedding.weight"]
-    layers = {k.removeprefix("encoder."): v for k, v in own.items() if k.startswith("encoder.")}
-    with torch.device("meta"):
-        encoder = ClipEncoder(positions.shape[1], len({name.split(".")[1] for name in layers}))
-    encoder.load_state_dict(layers, assign=True)
-
-    rows = [torch.tensor([*ids[:-1][: len(positions) - 1], ids[-1]]) for ids in texts]
-    ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
-    length = ids.shape[1]
-    tokens = own["embeddings.token_embedding.weight"][ids] + positions[:length]
-    # No token sees a later one, so padding changes nothing.
-    tokens = encoder(tokens, torch.ones(length, length, dtype=torch.bool).triu(1))
-    ends = tokens[range(len(rows)), [len(row) - 1 for row in rows]]
-    norm = own["final_layer_norm.weight"], own["final_layer_norm.bias"]
-    ends = F.layer_norm(ends, ends.shape[1:], *norm)
-    return F.normalize(F.linear(ends, weights["owlvit.text_projection.weight"]))

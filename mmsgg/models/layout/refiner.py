@@ -39,7 +39,7 @@ class Refiner(nn.Module):
 class Trust(nn.Module):
     """The share of the refiner's change that prediction applies to each class.
 
-    A few hundred pictures teach the refiner their quirks too, so where OWL-ViT knows a class, a
+    A few hundred images teach the refiner their quirks too, so where OWL-ViT knows a class, a
     blend with the share `least` beats both of its ends. Where it does not, the share rises to 1.
     """
 
@@ -58,7 +58,8 @@ class Trust(nn.Module):
         self.totals += logits.masked_fill(~true, -torch.inf).amax(1).where(present, 0).sum(0)
         self.counts += present.sum(0)
 
-    def forward(self) -> Tensor:
-        """[C]."""
+    def forward(self, caution: Tensor | float = 0.0) -> Tensor:
+        """Each class's share [C]. A `caution` of 1 leaves none to classes that OWL-ViT knows."""
         doubt = (PIVOT - self.totals / self.counts.clamp(min=1)) / (PIVOT - UNKNOWN)
-        return self.least + (1 - self.least) * doubt.clamp(0, 1)
+        least = self.least * (1 - caution)
+        return least + (1 - least) * doubt.clamp(0, 1)

@@ -10,7 +10,7 @@ from mmsgg.errors import InputError
 from mmsgg.graph import Entity, Relation, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import write_annotations
 from mmsgg.modelfile.loading import read_model
-from mmsgg.models.layout import fitting as layout_hook
+from mmsgg.models.layout import fitting
 from mmsgg.models.layout.fitting import LabelledPairs
 from mmsgg.registry import DATASETS
 from tests.helpers.tiny import tiny_config
@@ -81,7 +81,7 @@ def test_extra_labels_need_no_pictures_and_never_include_held_out_images(tmp_pat
         seen.extend(graphs)
         return LabelledPairs(seen, vocabulary)
 
-    monkeypatch.setattr(layout_hook, "LabelledPairs", record)
+    monkeypatch.setattr(fitting, "LabelledPairs", record)
     train(cfg)
     assert [graph.key for graph in seen] == [graph.key for graph in [*own, *extra]]
 
@@ -95,7 +95,7 @@ def test_extra_triplets_are_not_zero_shot_and_leave_the_counts_alone(tmp_path):
     cfg = config(tmp_path, **{EXTRA: str(tmp_path)})
     seen = DATASETS.build({**cfg.train_dataloader.dataset, "pipeline": ()}).seen_triplets()
     assert (name, predicate, "moon") in seen and seen.total() == len(own.triplets())
-    with pytest.raises(InputError, match="only the layout head"):
+    with pytest.raises(InputError, match="extra_labels"):
         train(tiny_config(tmp_path / "run", **{EXTRA: str(tmp_path)}))
 
 

@@ -22,7 +22,7 @@ def test_the_loss_is_that_of_a_loop_over_the_candidates_between_matched_entities
     match, given = torch.tensor([2, 0, 1, -1]), truth.gt_instances[torch.tensor([1, 2, 0])]
     boxes = bbox_xyxy_to_cxcywh(given.bboxes / 64)
     queries = Queries(torch.randn(1, 3, 8), F.one_hot(given.labels, 3)[None], boxes[None])
-    logits = head.candidates(queries)[0].logits.view(3, 3, 4)
+    logits = head.candidates(output := head(queries, []))[0].logits.view(3, 3, 4)
     expected = sum(
         F.softplus(logits[match[s], match[o], p] * (-1 if (s, o) == (0, 1) and p > 1 else 1))
         for s in range(3)
@@ -30,7 +30,7 @@ def test_the_loss_is_that_of_a_loop_over_the_candidates_between_matched_entities
         for p in range(4)
         if s != o and (s, o, p) != (2, 0, 1)
     )
-    torch.testing.assert_close(head.loss(queries, [match], [truth])["loss_relation"], expected / 6)
+    torch.testing.assert_close(head.loss(output, [match], [truth])["loss_relation"], expected / 6)
 
 
 def test_given_labels_and_boxes_reach_the_head():

@@ -6,10 +6,9 @@ from mmsgg.engine.runs import use_data
 from mmsgg.engine.training import train
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
+from mmsgg.inference.words.text import embed
 from mmsgg.modelfile.loading import read_model, save_model
 from mmsgg.models import Queries
-from mmsgg.models.layout.pretrained import embed, tokenize
-from mmsgg.models.pretrained.hub import hub_weights
 from mmsgg.registry import MODELS
 from tests.helpers.owl import owl_config, write_hub_model
 from tests.helpers.tiny import batch, build, losses, sample
@@ -71,7 +70,7 @@ def test_fine_tuning_a_model_file_embeds_the_names_anew(hub, tmp_path):
     train(cfg)
     stored = read_model(tmp_path / "run" / "iter_3.pth")
     texts = [name.replace("circle", "red") for name in stored.vocabulary.entities]
-    expected = embed(hub_weights(str(hub[0])), tokenize(str(hub[0]), texts))
+    expected = torch.tensor(embed(tuple(texts), str(hub[0])))
     torch.testing.assert_close(stored.weights["detector.encoder.names"], expected)
 
 

@@ -1,0 +1,1 @@
+"""From words to the arrays that an open-vocabulary model reads. Nothing here needs torch."""

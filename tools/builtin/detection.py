@@ -1,0 +1,143 @@
+"""Trains the `Calibrator` on labelled photographs."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from mmdet.structures.bbox import bbox_overlaps
+from PIL import Image
+from rich.progress import track
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from torchvision.transforms.functional import pil_to_tensor
+
+from mmsgg.graph import Annotations
+from mmsgg.inference.words.text import embed
+from mmsgg.models import SceneGraphModel
+from mmsgg.models.accelerate.precision import fast_mode
+from mmsgg.models.layout.adapter import best_overlaps, hit_targets
+from mmsgg.models.layout.calibrator import Calibrator, clues
+from mmsgg.models.layout.owl_vit import Patches
+
+BATCH, DROPOUT = 8, 0.3
+POOL = 400  # The best (box, name) pairs of an image, among which NMS is followed.
+# A name gains up to this in its logit, as its count in the labels goes from rare to common.
+COMMON_GAIN, RARE, COMMON = 1.0, 30, 3000
+# Of what the patches teach, the rest is the quirks of a few hundred photographs.
+PARTICULAR_SHARE = 0.8
+
+
+class Photographs(NamedTuple):
+    """The best patches of each photograph, as `Calibrator` takes them, and their `targets`."""
+
+    tokens: Tensor
+    corners: Tensor
+    logits: Tensor
+    rival: Tensor
+    targets: Tensor
+
+
+def name_calibrator(
+    calibrator: Calibrator, anchors: tuple[str, ...], references: list[str], counts: Counter[str]
+) -> None:
+    """Gives the calibrator its names. `counts` says how often labels use each."""
+    assert len(references) <= len(calibrator.references), "raise num_references"
+    references = (2 * references)[: len(calibrator.references)]  # Repeats fill any spare rows.
+    used = torch.tensor([max(float(counts[name]), RARE) for name in references]).clamp(max=COMMON)
+    calibrator.anchors.copy_(torch.tensor(embed(anchors)))
+    calibrator.references.copy_(torch.tensor(embed(tuple(references))))
+    calibrator.commonness.copy_(
+        COMMON_GAIN * (used / RARE).log() / torch.tensor(COMMON / RARE).log()
+    )
+
+
+@torch.no_grad()
+def read_photographs(model: SceneGraphModel, labels: Annotations, cache: Path) -> Photographs:
+    """Encodes each photograph once, into the folder `cache`."""
+    detector, names, rows = model.detector, labels.vocabulary.entities, []
+    for index in track(range(len(labels)), "Encoding"):
+        path, entities = labels.picture_path(index), labels.graph(index).entities
+        with Image.open(path) as image:
+            size = torch.tensor(2 * image.size)
+            if not (stored := cache / f"{path.name}.safetensors").exists():
+                save_file({"tokens": _tokens(model, image).half()}, stored)
+        patches: Patches = detector.encoder.patches(load_file(stored)["tokens"].float())
+        patches = patches.best(anchors := detector.calibrator.anchors, detector.num_queries)
+        true = torch.tensor([entity.bbox for entity in entities]).view(-1, 4) / size
+        classes = torch.tensor([names.index(entity.label) for entity in entities]).long()
+        targets = hit_targets(best_overlaps(patches.corners[0], true, classes, len(names)))
+        rival = patches.logits(detector.calibrator.references).amax(2, keepdim=True)
+        rows.append(
+            (patches.tokens, patches.corners, patches.logits(anchors), rival, targets[None])
+        )
+    return Photographs(*map(torch.cat, zip(*rows, strict=True)))
+
+
+def _tokens(model: SceneGraphModel, image: Image.Image) -> Tensor:
+    encoder, settings = model.detector.encoder, model.data_preprocessor
+    resized = image.convert("RGB").resize((encoder.image_size,) * 2, Image.Resampling.BILINEAR)
+    with fast_mode("cpu"):
+        return encoder.tokens(((pil_to_tensor(resized) - settings.mean) / settings.std)[None])
+
+
+def train_calibrator(calibrator: Calibrator, data: Photographs) -> None:
+    """The general part learns first and alone, since most names have nothing else."""
+    parts = (each.split(BATCH) for each in (data.corners, data.logits, data.rival))
+    seen = torch.cat([clues(*each) for each in zip(*parts, strict=True)])
+    weights, gains = calibrator.read(calibrator.anchors)
+
+    def general(batch: Tensor) -> Tensor:
+        return calibrator.general(data.corners[batch], seen[batch]) + gains
+
+    _fit([calibrator.clues, calibrator.size, calibrator.change], general, data, 4, 1e-2, 0.0)
+    base = torch.cat([general(batch) for batch in torch.arange(len(seen)).split(BATCH)])
+
+    def both(batch: Tensor) -> Tensor:
+        tokens = F.dropout(data.tokens[batch], DROPOUT)
+        return base[batch] + calibrator.particular(tokens, data.corners[batch]) @ weights.T
+
+    outputs = [calibrator.shared, calibrator.classes]
+    _fit([calibrator.appearance, calibrator.place, *outputs], both, data, 6, 2e-3, 0.05)
+    for weight in nn.ModuleList(outputs).parameters():
+        weight *= PARTICULAR_SHARE
+    calibrator.caution.fill_(1)
+
+
+def _fit(
+    layers: list[nn.Linear],
+    logits_of: Callable[[Tensor], Tensor],
+    data: Photographs,
+    epochs: int,
+    lr: float,
+    weight_decay: float,
+) -> None:
+    module, steps = nn.ModuleList(layers).requires_grad_(), epochs * len(data.logits) // BATCH + 20
+    optimiser = torch.optim.AdamW(module.parameters(), lr, weight_decay=weight_decay)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, lr, steps + 1, pct_start=0.1)
+    for batch in torch.randint(len(data.logits), (steps, BATCH)):
+        logits = logits_of(batch)
+        weights = _survives(logits.detach(), data.corners[batch])
+        loss = F.binary_cross_entropy_with_logits(
+            logits, data.targets[batch], weights, reduction="sum"
+        )
+        optimiser.zero_grad()
+        (loss / (10 * BATCH)).backward()
+        nn.utils.clip_grad_norm_(module.parameters(), 1.0)
+        optimiser.step()
+        schedule.step()
+    module.requires_grad_(False)
+
+
+def _survives(logits: Tensor, corners: Tensor) -> Tensor:
+    """[B, N, C] 1 where NMS keeps a pair and 0 where it drops one, and 0.3 outside the pool.
+
+    Users see only the survivors. Counting all would favour large things, which many patches find.
+    """
+    pool, classes = logits.flatten(1).topk(POOL).indices, logits.shape[2]
+    boxes, labels = corners.take_along_dim(pool[..., None] // classes, 1), pool % classes
+    twins = (bbox_overlaps(boxes, boxes) > 0.5) & (labels[:, :, None] == labels[:, None])
+    weights = torch.full_like(logits, 0.3).flatten(1)
+    return weights.scatter_(1, pool, (~twins.triu(1).any(1)).float()).view_as(logits)
