@@ -95,12 +95,6 @@ def carry_classes(
         weights[name] = carry(fresh, weights[name], {0: rows | {len(names): -1}})
 
 
-def carry_rows(fresh: Tensor, source: Tensor, rows: Mapping[int, int]) -> Tensor:
-    """`fresh` with each row in `rows` taken from its row of `source`."""
-    to, origin = (torch.tensor(list(each), dtype=torch.long) for each in (rows, rows.values()))
-    return fresh.cpu().index_copy(0, to, source.cpu()[origin])
-
-
 def _some(names: list[str]) -> str:
     more = f" and {len(names) - SHOWN} more" if len(names) > SHOWN else ""
     return ", ".join(names[:SHOWN]) + more

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from mmsgg.errors import DownloadError, InputError
 from mmsgg.models.adapters.query_selection import SpareQueries
-from mmsgg.models.pretrained.loading import carry_rows, load_strictly, report_rows
+from mmsgg.models.pretrained.loading import carry_classes, load_strictly
 from mmsgg.models.pretrained.mask2former_hub import read_hub_mask2former
 from mmsgg.registry import TASK_UTILS
 from mmsgg.upstream.pickles import load_pickle
@@ -107,7 +107,8 @@ class MMDetMask2Former:
             )
         if all(f"{CLASS_LAYER}.{part}" in weights for part in ("weight", "bias")):
             known = self._source_classes(stated, len(weights[f"{CLASS_LAYER}.bias"]) - 1)
-            self._carry_classes(weights, known, model.vocabulary.entities)
+            names, source = model.vocabulary.entities, Path(self.checkpoint).name
+            carry_classes(weights, CLASS_LAYER, names, known, self.synonyms, source)
         spare, wanted = {}, model.detector.panoptic_head.num_queries
         for table in QUERY_TABLES:
             if len(rows := weights.get(f"{table}.weight", torch.empty(0))) > wanted:
@@ -120,7 +121,7 @@ class MMDetMask2Former:
             images = self.selection_images
             model.adapter.spare_queries = SpareQueries(spare, model.data_preprocessor, images)
 
-    def _source_classes(self, stated: Sequence[str] | None, count: int) -> list[str]:
+    def _source_classes(self, stated: Sequence[str] | None, count: int) -> dict[str, int]:
         from mmdet.datasets import CocoPanopticDataset  # Slow to import, and seldom needed.
 
         known = self.classes or stated or CocoPanopticDataset.METAINFO["classes"]
@@ -129,16 +130,4 @@ class MMDetMask2Former:
                 f"{self.checkpoint} has {count} classes, and does not name that many. List their "
                 "names, in order, as model.pretrained.classes"
             )
-        return [str(name).strip() for name in known]  # mmdet 2 has a " truck".
-
-    def _carry_classes(
-        self, weights: dict[str, Tensor], known: Sequence[str], names: Sequence[str]
-    ) -> None:
-        wanted = [self.synonyms.get(name, name).strip() for name in names]
-        rows = {row: known.index(name) for row, name in enumerate(wanted) if name in known}
-        report_rows(names, rows, "classes", Path(self.checkpoint).name)
-        for name in f"{CLASS_LAYER}.weight", f"{CLASS_LAYER}.bias":
-            # A new class starts as the average one, and "no object" stays last.
-            average = weights[name][:-1].mean(0)
-            fresh = average.expand(len(names) + 1, *average.shape)
-            weights[name] = carry_rows(fresh, weights[name], rows | {len(names): len(known)})
+        return {str(name): row for row, name in enumerate(known)}
