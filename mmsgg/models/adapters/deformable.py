@@ -43,6 +43,7 @@ class DeformableDETRAdapter(DETRAdapter):
                 f"model.adapter.level is {level}, but the detector has {levels} levels"
             )
         self.level = level
+        nn.init.zeros_(self.detector.level_embed)  # Raw memory otherwise, until `init_weights`.
 
     def queries(self, inputs: Tensor, samples: SampleList) -> Queries:
         detector = self.detector
