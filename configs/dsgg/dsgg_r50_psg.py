@@ -9,6 +9,14 @@ _base_ = [
 model = dict(
     num_classes=133,
     num_predicates=56,
+    # The paper's mask losses. The matching costs stay those that the checkpoint was trained with.
+    detector=dict(
+        panoptic_head=dict(
+            loss_cls=dict(loss_weight=1.0),
+            loss_mask=dict(type="FocalLoss", alpha=0.25, gamma=2.0, loss_weight=1.0),
+            loss_dice=dict(loss_weight=1.0),
+        )
+    ),
     relation_head=dict(
         type="DSGGHead",
         hidden_dims=256,

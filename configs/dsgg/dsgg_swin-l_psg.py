@@ -1,5 +1,5 @@
-# DSGG on PSG with Swin-L. The checkpoint has 200 queries and DSGG has 100, so the first 100 are
-# kept; num_queries=200 keeps them all.
+# DSGG on PSG with Swin-L. The checkpoint has 200 queries and DSGG has 100, so training keeps the
+# 100 that best match the data; num_queries=200 keeps them all.
 _base_ = "dsgg_swin-b_psg.py"
 
 model = dict(

@@ -3,13 +3,19 @@ Collections:
     Metadata:
       Training Data: [Visual Genome, PSG]
       Training Techniques: [AdamW, Gradient Clip]
-      Architecture: [ResNet, Swin Transformer, DN-DETR, Mask2Former]
+      Architecture: [ResNet, Swin Transformer, DN-DETR, Deformable DETR, DINO, Mask2Former]
     Paper:
       Title: "DSGG: Dense Relation Transformer for an End-to-end Scene Graph Generation"
     README: configs/dsgg/README.md
 
 # Results are those measured with mmsgg. The README has the method, and the paper's scores.
 Models:
+  - Name: dsgg_deformable-detr-r50_vg
+    In Collection: DSGG
+    Config: configs/dsgg/dsgg_deformable-detr-r50_vg.py
+  - Name: dsgg_dino-r50_vg
+    In Collection: DSGG
+    Config: configs/dsgg/dsgg_dino-r50_vg.py
   - Name: dsgg_r50_finetune
     In Collection: DSGG
     Config: configs/dsgg/dsgg_r50_finetune.py

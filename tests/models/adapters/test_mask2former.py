@@ -5,6 +5,7 @@ import mmdet
 import numpy as np
 import pytest
 import torch
+from torchvision.ops import sigmoid_focal_loss
 
 from mmsgg.config.loading import load_config
 from mmsgg.engine.graphs import to_graph
@@ -13,6 +14,7 @@ from mmsgg.inference.panoptic import mask_overlaps
 from mmsgg.models.assigners import solve
 from mmsgg.registry import MODELS
 from tests.helpers.panoptic import (
+    HEAD,
     VOCABULARY,
     assert_same_segments,
     confident,
@@ -81,6 +83,18 @@ def test_masks_and_the_panoptic_map_equal_stock_mmdet(original):
     resized = torch.nn.functional.interpolate(masks[..., :40, :56], original, mode="bilinear")
     torch.testing.assert_close((entities.scores, entities.labels), (scores, labels))
     assert (entities.masks != (resized[0, entities.queries] > 0)).float().mean() < 1e-4
+
+
+def test_the_psg_configs_use_the_papers_focal_mask_loss():
+    paper = load_config("dsgg_r50_psg").model.detector.panoptic_head.loss_mask
+    model = panoptic_model(**{f"{HEAD}.loss_mask": paper})
+    inputs, samples = model.data_preprocessor(batch(masked_sample("a", 2)), True).values()
+    queries, match = model.adapter.queries(inputs, samples), torch.tensor([3, 5])
+    loss = model.adapter.loss(queries, model.adapter.costs(queries, samples), [match], samples)
+    masks = torch.from_numpy(samples[0].gt_instances.masks.masks).float()
+    truth = torch.nn.functional.avg_pool2d(masks, 4)
+    expected = sigmoid_focal_loss(queries.masks[0, match], truth, 0.25, 2.0, "mean")
+    torch.testing.assert_close(loss["loss_mask"], expected)
 
 
 def test_only_related_or_confident_entities_are_upsampled():
