@@ -1,4 +1,4 @@
-"""The models and the pictures that benchmark.py times."""
+"""The models and the images that the benchmarks run."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -17,19 +17,24 @@ from mmsgg import registry
 from mmsgg.config.loading import load_config
 from mmsgg.upstream.class_weights import silence_class_weights
 from mmsgg.upstream.compiled_ops import has_compiled_ops
-from mmsgg.upstream.meshgrid import silence_meshgrid
 
 # isort: split
 import mmdet
-from mmcv.ops import multi_scale_deform_attn
+from mmdet.models import FocalLoss
 from mmdet.structures import DetDataSample
 from mmdet.structures.mask import BitmapMasks
 
 # Our config, and that of its yardstick among those that mmdet ships.
+_MASKS = "mask2former/mask2former_{}-lsj-{}e_coco-panoptic.py"
 MODELS = {
     "dsgg": ("dsgg_r50_vg", "dab_detr/dab-detr_r50_8xb2-50e_coco.py"),
+    "sgtr": ("sgtr_r101_vg", "detr/detr_r101_8xb2-500e_coco.py"),
     "sgtr-plus": ("sgtr-plus_r50_vg", "detr/detr_r50_8xb2-150e_coco.py"),
-    "panoptic": ("dsgg_r50_psg", "mask2former/mask2former_r50_8xb2-lsj-50e_coco-panoptic.py"),
+    "reltr": ("reltr_r50_vg", "detr/detr_r50_8xb2-150e_coco.py"),
+    "egtr": ("egtr_r50_vg", "deformable_detr/deformable-detr_r50_16xb2-50e_coco.py"),
+    "panoptic": ("dsgg_r50_psg", _MASKS.format("r50_8xb2", 50)),
+    "swin-b": ("dsgg_swin-b_psg", _MASKS.format("swin-b-p4-w12-384-in21k_8xb2", 50)),
+    "swin-l": ("dsgg_swin-l_psg", _MASKS.format("swin-l-p4-w12-384-in21k_16xb1", 100)),
 }
 ENTITIES = 12
 
@@ -45,21 +50,31 @@ def build_stock(name: str, training: bool, device: str) -> tuple[Any, Any]:
     """Likewise, from mmdet's own config and classes."""
     cfg = Config.fromfile(Path(mmdet.__file__).parent / ".mim/configs" / MODELS[name][1])
     cfg.model.backbone.update(init_cfg=None, frozen_stages=-1)
-    if name == "panoptic":
+    if _has_masks(name):
         # It is spared what ours does not do: padding to 1024x1024, and a second set of masks.
         cfg.model.data_preprocessor.update(batch_augments=None, pad_seg=False)
         cfg.model.test_cfg.instance_on = False
-        silence_meshgrid()
-        if not has_compiled_ops():  # Has mmcv take its PyTorch version on a GPU too.
-            multi_scale_deform_attn.IS_CUDA_AVAILABLE = False
+        cfg.model.panoptic_head.num_queries = 100
     model, optimiser = _build(cfg, "mmdet", training, device)
     for module in model.modules():
         if isinstance(module, torch.nn.MultiheadAttention):
             module.dropout = 0.0  # Our configs have none on attention weights, where it is costly.
-    head = model.panoptic_head if name == "panoptic" else model.bbox_head
+    head = model.panoptic_head if _has_masks(name) else model.bbox_head
     head.loss_by_feat = _in_fp32(head.loss_by_feat, device)
     silence_class_weights(head.loss_cls)
+    if isinstance(head.loss_cls, FocalLoss) and not has_compiled_ops():
+        head.loss_cls.register_forward_pre_hook(_one_hot)
     return model, optimiser
+
+
+def _has_masks(name: str) -> bool:
+    return MODELS[name][1].startswith("mask2former")
+
+
+def _one_hot(loss: Any, arguments: tuple) -> tuple:
+    """Given class indices on a GPU, mmdet's focal loss would call a compiled op."""
+    logits, classes, *rest = arguments
+    return logits, torch.nn.functional.one_hot(classes, logits.shape[1] + 1)[:, :-1], *rest
 
 
 def _build(cfg: Config, scope: str, training: bool, device: str) -> tuple[Any, Any]:
@@ -94,10 +109,10 @@ def _separate_queries(head: Any) -> None:
 
 
 def batch(name: str, count: int, height: int, width: int) -> dict:
-    """Pictures of noise, whose originals are a fifth smaller."""
+    """Images of noise, whose originals are a fifth smaller."""
     generator = torch.Generator().manual_seed(0)
     pixels = torch.randint(256, (count, 3, height, width), generator=generator, dtype=torch.uint8)
-    samples = [_sample(height, width, name == "panoptic") for _ in range(count)]
+    samples = [_sample(height, width, _has_masks(name)) for _ in range(count)]
     return {"inputs": list(pixels), "data_samples": samples}
 
 

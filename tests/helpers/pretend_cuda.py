@@ -175,7 +175,9 @@ def _check_indexing(tensor, indices, values=None):
 
 
 def _check_operands(func, args, kwargs, host):
-    writes_to_host = host and func._schema.is_mutable and any(host[0] is t for t in _tensors(args[:1]))
+    writes_to_host = (
+        host and func._schema.is_mutable and any(host[0] is t for t in _tensors(args[:1]))
+    )
     if writes_to_host or any(tensor.dim() for tensor in host):
         raise RuntimeError(f"{func}: expected all tensors on one device, but found cuda:0 and cpu")
     unsized = func is aten.repeat_interleave.Tensor and kwargs.get("output_size") is None
