@@ -23,7 +23,7 @@ from mmsgg.engine.hooks import stock
 from mmsgg.engine.hooks.checkpoint import write_checkpoint
 from mmsgg.engine.hooks.labels import bare_model
 from mmsgg.engine.result import Candidate
-from mmsgg.engine.starting import initialise, start_from
+from mmsgg.engine.starting import initialise, record_sources, start_from
 from mmsgg.engine.work_dir import resumed_checkpoint
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
@@ -259,6 +259,10 @@ class SceneGraphRunner(Runner):
     def _init_model_weights(self) -> None:
         self.start = initialise(self, super()._init_model_weights)
 
+    def load_or_resume(self) -> None:
+        super().load_or_resume()
+        record_sources(self)
+
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict:
         stored, model = read_model(str(filename)), bare_model(self)
         if self._resume and "optimizer" not in stored.training:
@@ -273,6 +277,7 @@ class SceneGraphRunner(Runner):
             checkpoint["state_dict"] = stored.weights
             self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
             load_strictly(model, checkpoint["state_dict"], str(filename))
+            model.learnt_from = stored.learnt_from
         else:
             self._load_weights(stored)
             checkpoint["state_dict"] = model.state_dict()

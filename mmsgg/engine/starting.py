@@ -5,11 +5,14 @@ from typing import Any
 
 import torch
 from mmengine.dist import broadcast_object_list, is_main_process
+from mmengine.runner import BaseLoop
 
 from mmsgg.engine.hooks.labels import bare_model
 from mmsgg.engine.result import Candidate
 from mmsgg.engine.work_dir import where_now
 from mmsgg.errors import DownloadError, InputError
+from mmsgg.graph import Annotations
+from mmsgg.modelfile.header import check_unseen
 from mmsgg.modelfile.loading import StoredModel, read_model
 from mmsgg.modelfile.transfer import transfer
 
@@ -51,11 +54,32 @@ def start_from(runner: Any, stored: StoredModel) -> Candidate:
     """Loads the weights of `load_from`, by the names of their classes and predicates."""
     model = bare_model(runner)
     transfer(stored, model, runner.cfg.model, _kept(runner))
+    model.learnt_from = stored.learnt_from
     start = Candidate.of(model, str(runner.start_file or stored.path))
     if stored.vocabulary == model.vocabulary:  # The file's model, exactly as it was.
         start.predicate_counts = torch.tensor(stored.predicate_counts)
         start.weights |= {name: t for name, t in stored.weights.items() if name in start.weights}
     return start
+
+
+def record_sources(runner: Any) -> None:
+    """Refuses a benchmark's held-out split that the loaded weights have learnt from, and then
+    adds the training data to what they have."""
+    model = bare_model(runner)
+    known = getattr(model, "learnt_from", ())
+    for loop in () if runner._resume else (runner._val_loop, runner._test_loop):
+        if isinstance(loop, BaseLoop):
+            for labels in _labels(loop.dataloader.dataset):
+                check_unseen(known, labels)
+    if isinstance(runner._train_loop, BaseLoop):
+        titles = (labels.title for labels in _labels(runner.train_dataloader.dataset))
+        model.learnt_from = tuple(dict.fromkeys([*known, *filter(None, titles)]))
+
+
+def _labels(dataset: Any) -> list[Annotations]:
+    if parts := getattr(dataset, "parts", None):
+        return [labels for part in parts for labels in _labels(part)]
+    return [dataset.annotations, *dataset.extra_labels]
 
 
 def _kept(runner: Any) -> tuple[str, ...]:

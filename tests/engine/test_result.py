@@ -11,7 +11,7 @@ import torch
 from mmengine.hooks import Hook
 from PIL import Image
 
-from mmsgg import SceneGraphInferencer
+from mmsgg import SceneGraphInferencer, formats
 from mmsgg.cli import main
 from mmsgg.engine.result import describe_choice
 from mmsgg.engine.testing import score
@@ -217,6 +217,35 @@ def test_the_threshold_is_stored_and_owes_nothing_to_the_test_split(data, tmp_pa
     other = without_validation(data, tmp_path / "other")
     shutil.copy(V1 / "val.json", other / "test.json")
     assert stored("a", other) == stored("b", without_validation(data, tmp_path / "same")) > 0
+
+
+def test_a_model_is_not_scored_on_a_benchmark_split_that_it_has_learnt(data, tmp_path, monkeypatch):
+    train(
+        short(
+            tmp_path / "a",
+            data,
+            1,
+            **{
+                "train_dataloader.dataset.split": "test",
+                "val_dataloader.dataset.data_root": str(V1),
+                "test_dataloader.dataset.data_root": str(V1),
+            },
+        )
+    )
+    start = str(tmp_path / "a/model.safetensors")
+    train(short(tmp_path / "b", data, 1, load_from=start))
+    train(short(tmp_path / "c", data, resume=str(tmp_path / "b/iter_2.pth")))
+    assert read_model(tmp_path / "c/model.safetensors").learnt_from == ("data test", "data train")
+    read = formats.read
+
+    def read_as_published(*args, **kwargs):
+        labels = read(*args, **kwargs)
+        labels.published = True
+        return labels
+
+    monkeypatch.setattr(formats, "read", read_as_published)
+    with pytest.raises(InputError, match="learnt from data test"):
+        score(short(tmp_path, data), tmp_path / "c/model.safetensors")
 
 
 def test_only_the_best_predicate_of_a_pair_counts_as_shown():
