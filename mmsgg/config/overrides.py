@@ -15,10 +15,12 @@ from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 
 from mmsgg.errors import InputError, suggestion
+from mmsgg.formats import Filters
 
 # What reads the parts of a config that have no `type`, by the end of their key.
 READERS: dict[str, tuple[Any, ...]] = {
     "_dataloader": (DataLoader,),
+    "filters": (Filters,),
     "randomness": (Runner.set_randomness,),
     "positional_encoding": (layers.SinePositionalEncoding,),
     "encoder": (layers.DetrTransformerEncoder,),
@@ -35,6 +37,7 @@ EXTRA_KEYS = {
         "sync_bn"
     ),
     "_dataloader": "num_batch_per_epoch",
+    "vocabulary": "entities predicates stuff",
     "optim_wrapper": "constructor paramwise_cfg",
     "paramwise_cfg": (
         "custom_keys bias_lr_mult bias_decay_mult norm_decay_mult flat_decay_mult "

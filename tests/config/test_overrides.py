@@ -92,3 +92,10 @@ def test_a_config_may_inherit_a_shipped_one_by_name(tmp_path):
         **load_config("dsgg_tiny_shapes").model,
         "task": "sgcls",
     }
+
+
+def test_a_datasets_filters_and_vocabulary_can_be_set_where_the_config_has_none():
+    options = {"filters.top_classes": 3, "vocabulary.entities": ["cat"]}
+    overrides = {f"train_dataloader.dataset.{key}": value for key, value in options.items()}
+    dataset = load_config("dsgg_tiny_shapes", overrides).train_dataloader.dataset
+    assert (dataset.filters.top_classes, dataset.vocabulary.entities) == (3, ["cat"])
