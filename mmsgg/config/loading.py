@@ -2,6 +2,7 @@
 
 from functools import partial
 from importlib.resources import files
+from os.path import normpath
 from pathlib import Path
 
 from mmengine.config import Config
@@ -66,4 +67,5 @@ def _find_base(base: str, folder: Path, shipped: dict[str, Path]) -> Path | None
         return CONFIG_ROOT / name
     # A config that was copied out of a checkout still finds its shipped base.
     _, checkout, below = name.partition("../configs/")
-    return CONFIG_ROOT / below if checkout and not (folder / name).exists() else None
+    # MMEngine shortens "folder/.." without following links, so this must look in the same place.
+    return CONFIG_ROOT / below if checkout and not Path(normpath(folder / name)).exists() else None
