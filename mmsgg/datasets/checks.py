@@ -16,10 +16,10 @@ from filelock import FileLock
 from mmengine.logging import print_log
 from PIL import Image
 
-from mmsgg.datasets.loading import mask_fault, reconcile_size
+from mmsgg.datasets.loading import mask_fault
 from mmsgg.errors import InputError
 from mmsgg.formats.base import Problem
-from mmsgg.formats.checks import missing_masks, missing_pictures, refuse
+from mmsgg.formats.checks import missing_masks, missing_pictures, reconcile_size, refuse
 from mmsgg.formats.pictures import read_picture
 from mmsgg.graph import Annotations
 from mmsgg.graph.files import replacing

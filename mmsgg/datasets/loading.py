@@ -17,7 +17,7 @@ from mmengine.structures import InstanceData
 
 from mmsgg import masks
 from mmsgg.errors import InputError
-from mmsgg.formats.checks import size_fault
+from mmsgg.formats.checks import reconcile_size
 from mmsgg.formats.pictures import read_picture
 from mmsgg.graph import SceneGraph
 from mmsgg.graph.annotations import NO_MASK
@@ -44,23 +44,6 @@ class LoadPicture(BaseTransform):
         if graph and (cause := reconcile_size(graph, width, height, published)):
             raise InputError(f"{results['img_path']}: image {results['img_id']!r}: {cause}")
         return results
-
-
-def reconcile_size(graph: SceneGraph, width: int, height: int, published: bool) -> str | None:
-    """Says how a record's size disagrees with its image's. A benchmark's users cannot mend its
-    files, so a `published` record is corrected in place, unless masks tie it to its size."""
-    cause = size_fault(graph, width, height)
-    if not (cause and published) or any(entity.mask is not None for entity in graph.entities):
-        return cause
-    boxes = np.reshape([entity.bbox for entity in graph.entities], (-1, 4))
-    stated = np.array([graph.width or width, graph.height or height] * 2)
-    scale = np.array([width, height] * 2) / stated
-    # The image was resized after it was labelled. Otherwise only the stated size is wrong.
-    if np.isclose(scale[0], scale[1], rtol=0.02) and (boxes <= 1.02 * stated).all():
-        for entity, box in zip(graph.entities, (boxes * scale).tolist(), strict=True):
-            entity.bbox = tuple(box)
-    graph.width, graph.height = width, height
-    return None
 
 
 def mask_fault(graph: SceneGraph, width: int, height: int, needed: bool) -> str | None:

@@ -194,3 +194,33 @@ def test_concatenated_test_sets_must_not_share_an_id(folder):
     parts = [plain(folder, split="val", test_mode=True, pipeline=())] * 2
     with pytest.raises(InputError, match="two of its images have the id '1'"):
         DATASETS.build({"type": "ConcatDataset", "datasets": parts})
+
+
+def test_commands_see_through_wrappers_and_resume_exactly(tmp_path):
+    write_scenes(tmp_path / "data", train=8, val=2, test=1)
+    (tmp_path / "mine.py").write_text(
+        """_base_ = "dsgg_tiny_shapes"
+scenes = dict(_base_.train_dataloader.dataset, holdout=0.25)
+train_dataloader = dict(
+    batch_size=4,
+    batch_sampler=dict(type="AspectRatioBatchSampler"),
+    dataset=dict(_delete_=True, type="RepeatDataset", times=2, dataset=scenes),
+)
+held = [_base_.val_dataloader.dataset, _base_.test_dataloader.dataset]
+val_dataloader = dict(dataset=dict(_delete_=True, type="ConcatDataset", datasets=held))
+test_dataloader = dict(dataset=dict(_delete_=True, type="ConcatDataset", datasets=held[1:]))
+default_hooks = dict(checkpoint=dict(iter_interval=2))
+"""
+    )
+
+    def run(command, name, *more):
+        places = ["--data", str(tmp_path / "data"), "--work-dir", str(tmp_path / name)]
+        assert main([command, str(tmp_path / "mine.py"), *more, *places]) == 0
+        return json.loads(next((tmp_path / name).rglob("metrics.json")).read_text())
+
+    result = run("train", "whole", "--smoke")
+    assert (result["split"], result["images"]) == ("val+test", 3)
+    run("train", "rest", "--smoke", "--resume", str(tmp_path / "whole/iter_2.pth"))
+    models = [tmp_path / name / "model.safetensors" for name in ("whole", "rest")]
+    torch.testing.assert_close(*(read_model(model).weights for model in models), rtol=0, atol=0)
+    assert run("test", "tested", str(models[0]), "--split", "val")["images"] == 2

@@ -70,7 +70,7 @@ class TrainingLabelsHook(Hook):
             raise InputError("the training split has too few images to fill one batch")
         head = bare_model(runner).relation_head
         if self.dataset.extra_labels and not head.reads_extra_labels:
-            raise InputError("only the layout head's configs learn from the dataset's extra_labels")
+            raise InputError(f"{type(head).__name__} does not learn from a dataset's extra_labels")
         bare_model(runner).set_vocabulary(self.dataset.vocabulary, self.dataset.predicate_counts())
 
     def before_train(self, runner: Any) -> None:
