@@ -120,7 +120,8 @@ def _match_model(
     matched = match_all(evaluator, truths, MatchedFile(args.model, predicted, "prediction"))
     matched.read = partial(read_predictions, out)
     own, true = infer.vocabulary, truths.vocabulary
-    if lacking := {*true.entities} - {*own.entities} | {*true.predicates} - {*own.predicates}:
+    lacking = {*true.entities} - {*own.entities} | {*true.predicates} - {*own.predicates}
+    if lacking and not infer.capabilities.open_vocabulary:
         example = f"{len(lacking)} of the ground truth's names, such as {min(lacking)!r}"
         matched.remarks.append(f"the model lacks {example}; their triplets count as missed")
     return matched

@@ -10,6 +10,7 @@ from mmsgg.graph import Annotations, SceneGraph
 from mmsgg.inference.given import Given
 from mmsgg.inference.inputs import Source
 from mmsgg.inference.selection import Selection
+from mmsgg.modelfile.header import check_unseen
 
 if TYPE_CHECKING:
     from mmsgg.inference.inferencer import SceneGraphInferencer
@@ -38,12 +39,16 @@ def predict_truths(
 ) -> Iterator[SceneGraph]:
     """Each image's full list of triplets, among the names that the ground truth has."""
     own, true = infer.vocabulary, truths.vocabulary
-    classes = _shared(own.entities, true.entities, "classes", truths)
-    predicates = _shared(own.predicates, true.predicates, "predicates", truths)
+    check_unseen(infer.backend.header.learnt_from, truths)
+    if infer.capabilities.open_vocabulary:
+        selection = Selection(vocabulary=true, full=True)
+    else:
+        classes = _shared(own.entities, true.entities, "classes", truths)
+        predicates = _shared(own.predicates, true.predicates, "predicates", truths)
+        selection = Selection(classes=classes, predicates=predicates, full=True)
     given = None if task == "sgdet" else (_given(truths, i, task) for i in range(len(truths)))
-    selection = Selection(classes=classes, predicates=predicates, full=True)
     for graph in infer.stream(images, selection, given):
-        yield _within(graph, set(classes))
+        yield _within(graph, set(true.entities))
 
 
 def _shared(own: Sequence[str], true: Sequence[str], kind: str, truths: Annotations) -> list[str]:

@@ -103,3 +103,9 @@ def test_an_endless_iterable_streams_and_unchanged_frames_skip_the_model(model):
     assert [graph.time for graph in graphs] == [i / 2 for i in range(25)]
     assert (video.predicted, next(numbers)) == (3, 27)
     assert graphs[24].draw().width > 64
+
+
+def test_an_entity_keeps_its_track_without_a_relation(model):
+    graphs = SceneGraphInferencer(model)([block(8)] * 2, fps=2, threshold=1)
+    assert [graph.relations for graph in graphs] == [[], []]
+    assert graphs[0].entities == graphs[1].entities and graphs[0].entities[0].track == 1

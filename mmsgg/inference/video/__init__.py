@@ -1,5 +1,6 @@
 """Scene graphs of video, for any model: frames, then tracks, smoothing and events."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
@@ -102,6 +103,8 @@ class Video:
     def _tracked(
         self, infer: "SceneGraphInferencer", selection: Selection
     ) -> Generator[tuple[SceneGraph, Source], None, None]:
+        # An entity must keep its track through the frames in which it has no relation.
+        selection = dataclasses.replace(selection, all_entities=True)
         has_changed = ChangeDetector()
         for number, time, pixels in self._with_bar(infer.progress):
             source = Source(f"{self.name}#{number}", pixels)
