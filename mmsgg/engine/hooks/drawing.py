@@ -20,7 +20,7 @@ from mmsgg.report.gallery import DRAWN_K, draw_comparison
 from mmsgg.visualization import draw_graph
 from mmsgg.visualization.saving import path_for, save_drawing
 
-SENT_PICTURES = 8
+SENT_IMAGES = 8
 
 
 @VISUALIZERS.register_module()
@@ -78,7 +78,7 @@ class DrawingHook(Hook):
 
     def __init__(self, out_dir: str | Path | None = None, limit: int | None = None) -> None:
         self.out_dir = Path(out_dir) if out_dir else None
-        self.limit = SENT_PICTURES if limit is None and not out_dir else limit
+        self.limit = SENT_IMAGES if limit is None and not out_dir else limit
         self._drawn = 0
 
     def before_run(self, runner: Any) -> None:
