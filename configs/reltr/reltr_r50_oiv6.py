@@ -8,7 +8,11 @@ _base_ = [
     "../_base_/default_runtime.py",
 ]
 
-model = dict(num_classes=288, num_predicates=30, relation_head=dict(predicates_per_query=2))
+model = dict(
+    num_classes=288,
+    num_predicates=30,
+    relation_head=dict(predicates_per_query=2, spare_predicates=1),
+)
 train_dataloader = dict(batch_size=2)
 auto_scale_lr = dict(base_batch_size=16)
 

@@ -49,7 +49,11 @@ def zeros(name):
 def test_the_triplets_are_the_authors(name, tmp_path):
     weights = seeded_weights(AUTHORS[name]["layout"])
     content = {"model" if "reltr" in name else "state_dict": weights}
-    convert(load_config(name, SMALL), save(tmp_path, content), tmp_path / "model.safetensors")
+    convert(
+        cfg := load_config(name, SMALL), save(tmp_path, content), tmp_path / "model.safetensors"
+    )
+    stored = read_model(tmp_path / "model.safetensors")
+    assert not stored.changes_in(cfg), "mmsgg test builds the model from the config"
     infer = SceneGraphInferencer(tmp_path / "model.safetensors", fast=False)
     (graph,) = infer.stream(find_pictures(write_image(tmp_path / "a.png")), Selection(full=True))
 
@@ -66,7 +70,7 @@ def test_the_triplets_are_the_authors(name, tmp_path):
         np.testing.assert_allclose(closest[:4], theirs[:4], rtol=1e-3)
         np.testing.assert_allclose(closest[4:], theirs[4:], atol=0.02)
     if "egtr" in name:
-        counts = read_model(tmp_path / "model.safetensors").predicate_counts
+        counts = stored.predicate_counts
         assert np.array(counts) / 1e8 == pytest.approx(
             weights["model.rel_dist"].clamp(max=1).numpy()
         )

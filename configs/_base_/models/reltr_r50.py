@@ -24,6 +24,7 @@ model = dict(
         num_layers=6,
         layer_cfg=dict(num_heads=8, feedforward_channels=2048, dropout=0.1),
         predicates_per_query=1,
+        spare_classes=1,
         loss_triplets=dict(
             type="TripletSetLoss",
             end_costs=_costs,

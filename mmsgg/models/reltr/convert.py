@@ -96,11 +96,7 @@ class RelTRConverter(Converter):
                 raise InputError(
                     f"{release.name} was trained with {name}={value}; only {released} converts"
                 )
-        # The unused row stays wherever the authors' softmax includes it.
-        return {
-            "model.relation_head.spare_classes": 1,
-            "model.relation_head.spare_predicates": int(self._is_open_images(release)),
-        }
+        return {}
 
     def names(self, release: Release) -> tuple[Vocabulary, list[int]]:
         vocabulary, counts = super().names(release)
@@ -125,6 +121,7 @@ class RelTRConverter(Converter):
         weights["relation_head.position"] = position
         weights["relation_head.content"] = torch.cat(contents)
 
+        # The unused row stays wherever the authors' softmax includes it.
         open_images = self._is_open_images(release)
         for layer, keeps_spare in (
             ("detector.bbox_head.fc_cls", False),

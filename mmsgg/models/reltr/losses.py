@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +15,7 @@ from mmsgg.models.adapters.base import true_corners
 from mmsgg.models.adapters.box_losses import BoxOutputs, box_cost
 from mmsgg.models.assigners import solve_all
 from mmsgg.models.losses import shared_count
+from mmsgg.models.transfers import uploading_ahead
 from mmsgg.registry import MODELS, TASK_UTILS
 
 
@@ -118,7 +120,7 @@ class TripletSetLoss(nn.Module):
 
         matched = labels != ends.logits.shape[-1] - 1
         l1 = (ends.boxes - bbox_xyxy_to_cxcywh(corners)).abs().sum(-1)
-        giou = bbox_overlaps(bbox_cxcywh_to_xyxy(ends.boxes), corners, "giou", True, eps=1e-12)
+        giou = _overlaps(ends.boxes, corners, mode="giou", is_aligned=True)
         of_boxes = self.l1_weight * l1 + self.giou_weight * (1 - giou)
         of_classes = self.class_weight * _cross_entropy(ends.logits, labels)
         of_predicates = self.predicate_weight * _cross_entropy(predicates, true_predicates)
@@ -160,7 +162,7 @@ class TripletSetLoss(nn.Module):
         entity = F.pad(truth.pairs, (0, 0, 0, 1), value=len(labels))[owner].mT.flatten(1)
 
         ends = output.ends[:, index]
-        overlaps = bbox_overlaps(bbox_cxcywh_to_xyxy(ends.boxes).flatten(0, 1), corners, eps=1e-12)
+        overlaps = _overlaps(ends.boxes.flatten(0, 1), corners)
         same_class = ends.logits[..., :-1].argmax(-1).flatten()[:, None] == labels
         found = (same_class & (overlaps >= self.iou_threshold)).any(1).view_as(entity)
         return (
@@ -170,6 +172,12 @@ class TripletSetLoss(nn.Module):
             F.pad(truth.labels, (0, 1), value=columns - 1)[owner],
             F.pad((~truth.ignored).float(), (0, 1), value=self.background_weight)[owner],
         )
+
+
+def _overlaps(boxes: Tensor, corners: Tensor, **options: Any) -> Tensor:
+    """mmdet's overlaps between predicted centre-size `boxes` and true `corners`."""
+    with uploading_ahead(boxes):
+        return bbox_overlaps(bbox_cxcywh_to_xyxy(boxes), corners, eps=1e-12, **options)
 
 
 def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
