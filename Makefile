@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow test-gpu lint
 
 install: .venv/installed
 
@@ -20,6 +20,9 @@ test: install
 
 test-slow: install
 	$(PYTEST) -m slow
+
+test-gpu: install
+	$(BIN)/python tools/check_gpu.py
 
 lint: install
 	$(BIN)/ruff check .
