@@ -2,9 +2,9 @@
 
     OMP_NUM_THREADS=1 python tools/benchmark.py dsgg sgtr-plus panoptic --work infer train
 
-All have a ResNet-50 and random weights, and get the same pictures. Each side has a process of its
-own, so that peak memory is its own and no setting of ours reaches the stock detector. They take
-turns, step by step. Times are CPU seconds, or on a GPU wall seconds.
+All have random weights, and get the same images. Each side has a process of its own, so that
+peak memory is its own and no setting of ours reaches the stock detector. They take turns, step by
+step. Times are CPU seconds, or on a GPU wall seconds.
 """
 
 import argparse
@@ -23,6 +23,8 @@ from typing import Any
 import torch
 from benchmark_models import MODELS, batch, build_ours, build_stock
 
+from mmsgg.cli.process import tune_process
+from mmsgg.inference.postprocessing import Postprocessor
 from mmsgg.models.accelerate.precision import fast_mode
 
 SIDES = ("stock", "stock-bf16", "ours", "ours-fast")
@@ -39,6 +41,8 @@ class Side:
 
     def __init__(self, side: str, name: str, work: str, args: argparse.Namespace) -> None:
         torch.manual_seed(0)
+        if side == "ours-fast":  # As the commands run it.
+            tune_process()
         self.side, self.name, self.args = side, name, args
         build = build_ours if side.startswith("ours") else build_stock
         self.model, self.optimiser = build(name, work == "train", args.device)
@@ -48,8 +52,8 @@ class Side:
         for stage, names in STAGES.items():
             for part in [parts[each] for each in names if each in parts][:1]:
                 part.forward = self.timed(stage, part.forward)
-        if hasattr(self.model, "decode"):
-            self.model.decode = self.timed("decoding", self.model.decode)
+        # On the class, which no other side shares in this process.
+        Postprocessor.__call__ = self.timed("decoding", Postprocessor.__call__)  # type: ignore[method-assign]
 
     def clock(self) -> float:
         if self.args.device == "cpu":
@@ -90,7 +94,7 @@ class Side:
         return {**self.seconds, "rest": 2 * self.seconds["all"] - sum(self.seconds.values())}
 
     def peak(self) -> float:
-        """Gigabytes."""
+        """The most memory that this side has held, in gigabytes."""
         if self.args.device == "cuda":
             return torch.cuda.max_memory_allocated() / 1e9
         unit = 1 if sys.platform == "darwin" else 1024
