@@ -1,4 +1,4 @@
-# DSGG for a few hundred labelled pictures and no GPU: mmsgg train dsgg_r50_finetune --data DIR
+# DSGG for a few hundred labelled images and no GPU: mmsgg train dsgg_r50_finetune --data DIR
 _base_ = [
     "../_base_/models/detr_r50_coco-frozen.py",
     "../_base_/datasets/own.py",

@@ -25,7 +25,7 @@ class ImageFeatures:
     Attributes:
         tokens: [B, h * w, D].
         position: [B, h * w, D], the position code of each token.
-        padding: [B, h * w], true outside the picture; None if nothing is padded.
+        padding: [B, h * w], true outside the image; None if nothing is padded.
     """
 
     tokens: Tensor
@@ -41,7 +41,7 @@ class Queries:
     Attributes:
         features: [B, N, D].
         probabilities: [B, N, C], with no background column.
-        boxes: [B, N, 4] centre x, centre y, width and height, as fractions of the picture.
+        boxes: [B, N, 4] centre x, centre y, width and height, as fractions of the image.
         sources: [B, N] the query that each stands for, where several stand for one.
         states: [L, B, N, D] the output of every decoder layer, from the DETR family.
         masks: [B, N, h, w] a mask model's logits over the padded image. They are the product of

@@ -44,7 +44,7 @@ def passes(monkeypatch):
         (True, False, [(2, False)]),
     ],
 )
-def test_by_default_only_large_pictures_run_in_bf16_and_alone(
+def test_by_default_only_large_images_run_in_bf16_and_alone(
     model, passes, monkeypatch, large, option, expected
 ):
     monkeypatch.setattr(pytorch, "FAST_PIXELS", 1 if large else 10**9)
@@ -77,7 +77,7 @@ def test_each_model_gives_nearly_its_fp32_scores(name, tmp_path):
     assert quick.edge_features.dtype == np.float32
 
 
-def test_weights_loaded_after_a_first_picture_take_effect(model):
+def test_weights_loaded_after_a_first_image_take_effect(model):
     used, fresh = (SceneGraphInferencer(model, "cpu", fast=True) for _ in range(2))
     (before,) = used(picture())
     for parameter in fresh.backend.model.parameters():

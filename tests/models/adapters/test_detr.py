@@ -98,12 +98,12 @@ class TestFeatureCache:
         model.detector.backbone.register_forward_hook(lambda *_: model.encoded.append(1))
         return model
 
-    def test_each_picture_is_encoded_once(self, model):
+    def test_each_image_is_encoded_once(self, model):
         first, second = losses(model, mixed_batch()), losses(model, mixed_batch())
         assert len(model.encoded) == 3
         assert first == second
 
-    def test_a_padded_batch_gives_each_pictures_own_queries(self, model):
+    def test_a_padded_batch_gives_each_images_own_queries(self, model):
         data = mixed_batch()
         cached = model.adapter.queries(*model.data_preprocessor(data, True).values()).features
         alone = {key: values[2:] for key, values in data.items()}
