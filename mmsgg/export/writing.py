@@ -3,14 +3,14 @@
 import io
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmsgg.errors import InputError
 from mmsgg.export.checking import CHECKED_SIZES, check, pattern
@@ -81,13 +81,7 @@ def _traced(network: Network, header: Header) -> Any:
     (example, free), model = _example(header), network.model
     make_traceable(model)
     try:
-        with _quiet():
-            shapes = {"dynamic_shapes": (free,), "strict": False}
-            program = torch.export.export(network.eval(), (example,), **shapes)  # type: ignore[arg-type]
-            names: dict = {"input_names": [INPUT], "output_names": network.names}
-            converted: Any = torch.onnx.export(
-                program, opset_version=OPSET, dynamo=True, optimize=False, verbose=False, **names
-            )
+        return converted(network, (example,), (free,), [INPUT], network.names)
     except Exception as error:  # Tracing runs the model's own code, which may raise anything.
         kind = f"{type(model.relation_head).__name__} on {type(model.detector).__name__}"
         cause = str(error).strip().partition("\n")[0]
@@ -99,17 +93,30 @@ def _traced(network: Network, header: Header) -> Any:
             f"{header.path}: {kind} cannot be exported, as models on OWL-ViT, DETR, DN-DETR and "
             f"Mask2Former can. Tracing stopped with: {cause}"
         ) from error
-    return converted.model_proto
+
+
+def converted(
+    module: nn.Module, examples: tuple, free: Any, inputs: Sequence[str], outputs: Sequence[str]
+) -> Any:
+    """The module as an ONNX model. `free` is `torch.export`'s `dynamic_shapes`."""
+    with _quiet():
+        program = torch.export.export(module.eval(), examples, dynamic_shapes=free, strict=False)
+        names: dict = {"input_names": list(inputs), "output_names": list(outputs)}
+        result: Any = torch.onnx.export(
+            program, opset_version=OPSET, dynamo=True, optimize=False, verbose=False, **names
+        )
+    proto = result.model_proto
+    for part in parts(proto):
+        if hasattr(part, "metadata_props"):  # These hold stack traces, with the user's paths.
+            del part.metadata_props[:]
+    del proto.graph.value_info[:]
+    return proto
 
 
 def _write(proto: Any, header: Header, path: Path) -> None:
     import onnx
     import onnxruntime
 
-    for part in parts(proto):
-        if hasattr(part, "metadata_props"):  # These hold stack traces, with the user's paths.
-            del part.metadata_props[:]
-    del proto.graph.value_info[:]
     onnx.helper.set_model_props(proto, header.metadata())
     sides = proto.graph.input[0].type.tensor_type.shape.dim
     for side, name in zip(sides[1:], ("height", "width"), strict=True):

@@ -2,6 +2,9 @@
 
 import numpy as np
 
+# In matching given boxes to queries, the weight of a class's score against 1 for the IoU.
+SCORE_COST = 0.5
+
 
 def corners(extents: np.ndarray) -> np.ndarray:
     """x1, y1, x2, y2 of centre-size boxes [N, 4]."""

@@ -18,7 +18,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
-from mmsgg.inference.backends import Backend, Prepared, Proposals, Request, onnx
+from mmsgg.inference.backends import Backend, Prepared, Proposals, Request, builtin, onnx
 from mmsgg.inference.given import Given
 from mmsgg.inference.inputs import Input, Source, find_pictures, is_video
 from mmsgg.inference.postprocessing import to_record
@@ -277,6 +277,8 @@ def open_backend(path: Path, device: Any, fast: bool | None) -> Backend:
     """The backend for a file, by its name. torch is imported only if it is needed."""
     if str(path) != BUILT_IN and not path.is_file():
         raise InputError(f"{path}: no such model file")
+    if str(path) == BUILT_IN and builtin.is_cpu(device):
+        return builtin.BuiltInBackend(fast)
     if path.suffix.lower() == onnx.SUFFIX:
         return onnx.OnnxBackend(path, device, fast)
     return import_module("mmsgg.inference.backends.pytorch").TorchBackend(path, device, fast)
