@@ -35,6 +35,7 @@ def test_a_copy_of_the_file_names_no_hub_model(tmp_path):
 def test_offline_and_before_any_download_there_is_one_message(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     command = [sys.executable, "-m", "mmsgg", "predict", saved(tmp_path / "a.png")]
     done = subprocess.run([*command, "--out", tmp_path], capture_output=True, text=True)
     assert done.returncode == 1 and len(done.stderr.splitlines()) == 1
