@@ -41,9 +41,15 @@ Models:
   - Name: sgtr_r101_oiv6
     In Collection: SGTR
     Config: configs/sgtr/sgtr_r101_oiv6.py
+  - Name: sgtr_r101_oiv6_official
+    In Collection: SGTR
+    Config: configs/sgtr/sgtr_r101_oiv6_official.py
   - Name: sgtr_r101_vg
     In Collection: SGTR
     Config: configs/sgtr/sgtr_r101_vg.py
+  - Name: sgtr_r101_vg_official
+    In Collection: SGTR
+    Config: configs/sgtr/sgtr_r101_vg_official.py
   - Name: sgtr_r50_vg
     In Collection: SGTR
     Config: configs/sgtr/sgtr_r50_vg.py
