@@ -33,6 +33,7 @@ class EarlierStage:
                 f"{self.path} was trained on other classes or predicates than the data"
             )
         _check_resnet_style(stored, model)
+        model.learnt_from = stored.learnt_from
         for part in ("detector.", "relation_head.") if model.retraining else ("detector.",):
             own = {k.removeprefix(part): v for k, v in stored.weights.items() if k.startswith(part)}
             load_strictly(model.get_submodule(part[:-1]), own, self.path)
