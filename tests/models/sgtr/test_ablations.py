@@ -34,6 +34,7 @@ def behaviour(dataset):
         model_cfg.relation_head.layer_cfg.update(
             feedforward_dims=16, dropout=0.0, inner_dropout=0.0, num_heads=2
         )
+        model_cfg.relation_head.max_pair_overlap = None  # All untrained boxes coincide.
         model = build(model_cfg)
         model.predicate_counts.copy_(torch.arange(1, 10))
         torch.manual_seed(1)
