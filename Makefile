@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: install demo test test-slow test-gpu lint
+.PHONY: install demo test test-slow test-gpu lint lint-page
 
 install: .venv/installed
 
@@ -29,3 +29,8 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The page of `mmsgg serve`. Nothing else needs Node.js.
+lint-page:
+	npm ci --silent
+	npm run --silent lint

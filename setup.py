@@ -14,7 +14,7 @@ setup(
     package_data={
         "": ["*.html", "*.md", "*.yml"],
         # `mim train` and `mim test` look for their scripts in .mim.
-        "mmsgg": ["py.typed", "builtin/*", ".mim/tools/*.py"],
+        "mmsgg": ["py.typed", "builtin/*", "server/page/*", ".mim/tools/*.py"],
     },
     # Or setuptools takes a folder of data files for a package that was left out.
     include_package_data=False,

@@ -5,7 +5,11 @@ from typing import Any
 
 from mmsgg.errors import InputError
 
-PACKAGES = {"export": "onnxscript", "video": "av trackers"}
+PACKAGES = {
+    "export": "onnxscript",
+    "serve": "fastapi uvicorn python-multipart",
+    "video": "av trackers",
+}
 
 
 def import_extra(module: str, extra: str) -> Any:

@@ -27,7 +27,8 @@ METAFILES = sorted(ROOT.glob("configs/*/metafile.yml"))
 
 def test_every_library_that_we_import_is_a_dependency():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    required = [*project["dependencies"], *project["optional-dependencies"]["onnx"]]
+    extras = project["optional-dependencies"]
+    required = [*project["dependencies"], *extras["onnx"], *extras["server"]]
     declared = {re.match(r"[\w-]+", each)[0].replace("-", "_") for each in required}
     imported = set()
     for path in ROOT.glob("mmsgg/**/*.py"):

@@ -56,7 +56,7 @@ jobs:
         run: touch .venv/installed
       - run: make install
       - if: matrix.python == '3.11'
-        run: make lint
+        run: make lint lint-page
       - run: make test
       - if: env.NIGHTLY == 'true'
         run: make test-slow

@@ -1,0 +1,1 @@
+"""The HTTP API and the page of `mmsgg serve`. It needs the `server` extra, and no torch."""
