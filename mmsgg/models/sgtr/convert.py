@@ -132,7 +132,7 @@ class SGTRDetectorConverter(Converter):
         for key, value in required.items():
             if stated.get(key, value) != value:
                 raise InputError(f"its config.json has {key} = {stated[key]!r}, and not {value!r}")
-        settings = {
+        settings: dict[str, Any] = {
             f"model.{ours}": _number(f"MODEL.{theirs}", stated[f"MODEL.{theirs}"])
             for theirs, keys in self.followed.items()
             if f"MODEL.{theirs}" in stated
@@ -206,7 +206,7 @@ def _split_projections(weights: dict[str, Tensor]) -> None:
 
 
 def _flattened(config: dict, prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         name = f"{prefix}{key}"
         flat |= _flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}
