@@ -31,6 +31,7 @@ LIBRARIES = ("/mmsgg/", "/mmdet/", "/mmengine/", "/mmcv/")
 
 _generator = torch.Generator()
 _counting = []
+_kernels = torch.library.Library("aten", "IMPL")
 
 
 @dataclass
@@ -238,6 +239,24 @@ def _attention(query, key, value, attn_mask=None, dropout_p=0.0, is_causal=False
     return F.dropout(logits.softmax(-1), dropout_p) @ value
 
 
+def _lstm_cell(input_gates, hidden_gates, before, input_bias=None, hidden_bias=None):
+    """A kernel that only CUDA has. It returns the state, the cell and the opened gates."""
+    gates = input_gates + hidden_gates + (0 if input_bias is None else input_bias + hidden_bias)
+    i, f, g, o = gates.chunk(4, 1)
+    i, f, g, o = i.sigmoid(), f.sigmoid(), g.tanh(), o.sigmoid()
+    cell = f * before + i * g
+    return o * cell.tanh(), cell, torch.cat([i, f, g, o], 1)
+
+
+def _lstm_cell_backward(of_state, of_cell, before, cell, gates, has_bias):
+    i, f, g, o = gates.chunk(4, 1)
+    of_state = 0 if of_state is None else of_state
+    total = of_state * o * (1 - cell.tanh() ** 2) + (0 if of_cell is None else of_cell)
+    parts = g * i * (1 - i), before * f * (1 - f), i * (1 - g**2)
+    of_gates = torch.cat([*(total * p for p in parts), of_state * cell.tanh() * o * (1 - o)], 1)
+    return of_gates, total * f, of_gates.sum(0) if has_bias else None
+
+
 def install():
     """Makes `torch.cuda` report one GPU with bf16, for the rest of the process."""
     import_module("torch._dynamo")  # Its import would ask a real driver.
@@ -264,4 +283,6 @@ def install():
     checkpoint.DefaultDeviceType.set_device_type("cuda")
     F.scaled_dot_product_attention = _attention
     torch.inference_mode = torch.no_grad  # Under it, a subclass would see composite operators.
+    _kernels.impl("_thnn_fused_lstm_cell", _lstm_cell, "CPU")
+    _kernels.impl("_thnn_fused_lstm_cell_backward_impl", _lstm_cell_backward, "CPU")
     _Creating().__enter__()
