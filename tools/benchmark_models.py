@@ -78,7 +78,7 @@ def _one_hot(loss: Any, arguments: tuple) -> tuple:
 
 
 def _build(cfg: Config, scope: str, training: bool, device: str) -> tuple[Any, Any]:
-    MMLogger.get_instance("benchmark", log_level="ERROR")
+    MMLogger.get_instance("benchmark").setLevel("ERROR")
     init_default_scope(scope)
     model = registry.MODELS.build(cfg.model)
     model.init_weights()

@@ -12,17 +12,19 @@ from pathlib import Path
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("models", nargs="+", help="as for benchmark.py")
+    parser.add_argument("--batch-size", type=int, default=2)
+    parser.add_argument("--lines", action="store_true", help="list the source lines that wait")
+    args = parser.parse_args()
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
     import_module("tests.helpers.pretend_gpu").install()  # Before torch is imported.
     import torch
     from benchmark_models import MODELS, batch, build_ours, build_stock
 
+    if args.batch_size < 1 or not set(args.models) <= set(MODELS):
+        parser.error(f"--batch-size must be positive, and the models are {', '.join(MODELS)}")
     counting_waits = import_module("tests.helpers.pretend_cuda").counting_waits
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("models", nargs="+", choices=MODELS)
-    parser.add_argument("--batch-size", type=int, default=2)
-    parser.add_argument("--lines", action="store_true", help="list the source lines that wait")
-    args = parser.parse_args()
     print(
         "| Model | Side | Step: reads | Blocking uploads | Prediction: reads | Blocking uploads |"
     )
