@@ -60,8 +60,10 @@ def progress_hook(path: Path) -> type:
         def after_train_iter(self, runner: Any, **_: Any) -> None:
             report("Training", runner.iter + 1, runner.max_iters)
 
-        def after_train(self, runner: Any) -> None:
+        def before_val(self, runner: Any) -> None:
             report("Scoring on the held-out images")
+
+        after_train = before_val
 
     return LessonProgressHook
 

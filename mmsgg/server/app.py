@@ -30,6 +30,9 @@ def create_app(
     # FastAPI's own pages of docs load their scripts from a network.
     app = FastAPI(title="mmsgg", version=__version__, docs_url=None, redoc_url=None)
     worker = Worker(queue)
+    app.include_router(
+        predicting.routes(worker, lambda taught: teacher.model if taught and teacher else model)
+    )
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -41,9 +44,6 @@ def create_app(
         """The model's name and words, and the folder that is being labelled, if any."""
         return model.summary() | {"folder": teacher and str(teacher.labels.folder)}
 
-    app.include_router(
-        predicting.routes(worker, lambda taught: teacher.model if taught and teacher else model)
-    )
     if teacher:
         app.include_router(labelling.image_routes(teacher.labels))
         app.include_router(labelling.label_routes(teacher.labels))

@@ -1,7 +1,7 @@
 """The routes behind the page's Label and Teach. They serve the page, and are no public API."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -13,10 +13,13 @@ from mmsgg.formats.json_files import decoder
 from mmsgg.formats.pictures import picture_size, to_pixels
 from mmsgg.graph import SceneGraph
 from mmsgg.graph.files import BAD_JSON, json_fault
+from mmsgg.inference.words.predicates import unfamiliar
 from mmsgg.server.labels import ConflictError, ImageLabels, Labels
 from mmsgg.server.predicting import MAX_SHOWN_SIDE, as_json, as_preview
 from mmsgg.server.teaching import Teacher
 from mmsgg.server.worker import Model, Worker
+
+LONG_DRAFT = 30
 
 
 class NameChange(BaseModel):
@@ -26,23 +29,34 @@ class NameChange(BaseModel):
     listed_only: bool | None = None
 
 
-def draft_words(model: Model, listed: list[str], kind: str, only: bool) -> tuple[str, ...] | None:
-    """The classes or predicates to ask a model for, or None for its own."""
-    own, is_open = model.summary()[kind], model.infer.capabilities.open_vocabulary
-    usable = listed if is_open else [name for name in listed if name in own]
+def _words(own: tuple[str, ...], usable: list[str], only: bool) -> list[str] | None:
+    """The classes or the predicates to ask a model for, or None for its own."""
     if only:
-        return tuple(usable) or None
+        return usable or None
     added = [name for name in usable if name not in own]
-    return (*own, *added) if added else None
+    return [*own, *added] if added else None
 
 
-def _draft(model: Model, labels: Labels, name: str) -> SceneGraph:
-    names = labels.names()
-    words: dict[str, Any] = {
-        kind: draft_words(model, [word for word, _ in names[kind]], kind, names["listed_only"])
-        for kind in ("classes", "predicates")
-    }
-    return model.remembering(Path(labels.path(name)), all_entities=True, **words)[0]
+def _draft(model: Model, labels: Labels, name: str, more: bool) -> SceneGraph:
+    """The model's graph, in those of the folder's names that it can score."""
+    names, own, capabilities = labels.names(), model.infer.vocabulary, model.infer.capabilities
+    classes, predicates = ([word for word, _ in names[kind]] for kind in ("classes", "predicates"))
+    if not capabilities.open_vocabulary:
+        unknown = {*classes} - {*own.entities}, {*predicates} - {*own.predicates}
+    elif predicates and (learnt := capabilities.learnt_predicates):
+        unknown = set(), set(unfamiliar(tuple(predicates), own.predicates, learnt))
+    else:
+        unknown = set(), set()
+    classes = [word for word in classes if word not in unknown[0]]
+    predicates = [word for word in predicates if word not in unknown[1]]
+    return model.remembering(
+        Path(labels.path(name)),
+        classes=_words(own.entities, classes, names["listed_only"]),
+        predicates=_words(own.predicates, predicates, names["listed_only"]),
+        top_k=LONG_DRAFT if more else None,
+        tidy=True,
+        all_entities=True,
+    )[0]
 
 
 def image_routes(labels: Labels) -> APIRouter:
@@ -107,9 +121,9 @@ def model_routes(labels: Labels, teacher: Teacher, worker: Worker) -> APIRouter:
     router = APIRouter(prefix="/v1/folder", include_in_schema=False)
 
     @router.get("/draft")
-    async def draft(name: str) -> Response:
+    async def draft(name: str, more: bool = False) -> Response:
         with worker.place():
-            return as_json(await worker.run(_draft, teacher.model, labels, name))
+            return as_json(await worker.run(_draft, teacher.model, labels, name, more))
 
     @router.get("/lesson")
     def lesson() -> Response:

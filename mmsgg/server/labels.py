@@ -1,8 +1,5 @@
 """A folder's images and their labels, as the page reads and changes them."""
 
-# pathlib would take most of the time of listing ten thousand images.
-# ruff: noqa: PTH118
-
 import os
 from collections import Counter
 from hashlib import blake2b
@@ -106,13 +103,12 @@ class Labels:
     def _image_of(self, record: Record) -> str | None:
         """As readers do, looks below images/ and then below the folder."""
         stated = (record.file_name or "").replace("\\", "/")
-        for place in "images", "":
-            path = os.path.normpath(os.path.join(self.folder, place, stated))
-            if (
-                name := path.removeprefix(f"{self.folder}{os.sep}").replace(os.sep, "/")
-            ) in self.paths:
-                return name
-        return None
+        if (name := f"images/{stated}") in self.paths or (name := stated) in self.paths:
+            return name
+        # The slow way, for "./a.jpg" or an absolute path.
+        paths = (os.path.normpath(self.folder / place / stated) for place in ("images", ""))
+        names = (p.removeprefix(f"{self.folder}{os.sep}").replace(os.sep, "/") for p in paths)
+        return next(filter(self.paths.__contains__, names), None)
 
     def _file_name(self, name: str) -> str:
         if name.startswith("images/"):

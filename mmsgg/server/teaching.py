@@ -27,7 +27,7 @@ from mmsgg.server.worker import Model
 
 MIN_IMAGES = 5
 HELD_OUT = 0.2
-# Drafts are short, so the top of the ranking decides.
+# The first decides. Drafts are short, and on a few images one hit can swing a mean over predicates.
 SCORES = ("R@20", "mR@20")
 LESSON, PROGRESS, LOG, MODEL = "lesson.json", "progress.json", "output.log", "model.safetensors"
 
@@ -76,7 +76,7 @@ class Teacher:
         found = (read_json(path, Lesson) for path in self._root.glob(f"teach-*/{LESSON}"))
         own = (lesson for lesson in found if lesson.served == served.name)
         self.lessons = sorted(own, key=lambda lesson: lesson.number)
-        if kept := [each for each in self.lessons if (self._folder(each) / MODEL).is_file()]:
+        if kept := [e for e in self.lessons if e.kept and (self._folder(e) / MODEL).is_file()]:
             self.model = self._model_of(kept[-1])
 
     def _folder(self, lesson: Lesson) -> Path:
@@ -154,10 +154,10 @@ class Teacher:
         result = read_json(folder / "metrics.json", dict)
         rows = result["start"], result.get("trained", result)
         lesson.before, lesson.after = ({name: row[name] for name in SCORES} for row in rows)
-        gain = sum(lesson.after.values()) - sum(lesson.before.values())
+        gain = lesson.after[SCORES[0]] - lesson.before[SCORES[0]]
         lesson.kept = gain >= 0 and result.get("chosen") != "start"
-        for path in [*folder.glob("*.pth"), *([] if lesson.kept else [folder / MODEL])]:
-            path.unlink()
+        for checkpoint in folder.glob("*.pth"):
+            checkpoint.unlink()
         model = self._model_of(lesson) if lesson.kept else self.model
         with replacing(folder / LESSON) as partial:
             partial.write_bytes(msgspec.json.encode(lesson))

@@ -170,5 +170,7 @@ def test_drafts_keep_to_the_listed_names_when_asked(folder, client_of, infer):
 
     client.post("/v1/folder/names", json={"kind": "predicates", "add": [wanted, "unheard of"]})
     assert predicates() - {wanted}
+    short, long = (client.get(f"/v1/folder/draft?name=a.png&more={m}").json() for m in (0, 1))
+    assert len(short["relations"]) <= 12 < len(long["relations"])
     client.post("/v1/folder/names", json={"listed_only": True})
     assert predicates() == {wanted}

@@ -72,10 +72,8 @@ export class Commands {
   /** Waits for an answer, which is void if the labels have changed from elsewhere meanwhile.
    * @param {Promise<string | null>} question */
   async #answer(question) {
-    const shown = () =>
-      JSON.stringify(this.session.scene.things.filter((t) => !t.suggested).map((t) => t.bbox));
-    const [before, answer] = [shown(), await question];
-    if (shown() === before) return answer;
+    const [before, answer] = [this.session.outline, await question];
+    if (this.session.outline === before) return answer;
     notify("The labels changed meanwhile. Please try again.");
     return null;
   }

@@ -14,7 +14,7 @@ function typeOf(schema) {
   if (schema.prefixItems) return `[${schema.prefixItems.map(typeOf).join(", ")}]`;
   if (schema.items) return `list of ${typeOf(schema.items)}`;
   const kinds = schema.anyOf?.map(typeOf) ?? schema.enum ?? [schema.type];
-  return kinds.filter((/** @type {string} */ kind) => kind !== "null").join(" or ");
+  return kinds.filter((/** @type {string} */ kind) => kind && kind !== "null").join(" or ");
 }
 
 /** @param {(string | undefined)[][]} rows */

@@ -6,6 +6,7 @@ import { causeOf, h } from "./dom.js";
 /** @import {Graph} from "./scene.js" */
 
 export const AHEAD = 5;
+const ROUTE = "v1/folder/draft";
 const KEPT = 200;
 
 export class Drafts {
@@ -31,6 +32,12 @@ export class Drafts {
     this.#work();
   }
 
+  /** Adds the model's less likely guesses to an image's draft. @param {string} name */
+  async lengthen(name) {
+    this.#made.set(name, await ask(ROUTE, { query: { name, more: "true" } }));
+    this.onReady(name);
+  }
+
   /** For when the model or its words have changed. */
   renew() {
     this.#made = new Map();
@@ -43,7 +50,7 @@ export class Drafts {
     const name = this.#wanted.find((each) => !made.has(each));
     if (!name) return;
     h("img", { src: pixels(name) }); // Into the browser's cache.
-    made.set(name, await ask("v1/folder/draft", { query: { name } }).catch(causeOf));
+    made.set(name, await ask(ROUTE, { query: { name } }).catch(causeOf));
     if (made.size > KEPT) made.delete([...made.keys()][0]);
     this.onReady(name);
     this.#work();

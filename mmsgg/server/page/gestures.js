@@ -37,7 +37,7 @@ export function addGestures(commands) {
   });
   stage.surface.addEventListener("pointerdown", (press) => {
     if (stage.pans(press) || !session.loaded) return;
-    const [ids, start, { name }] = [stage.thingsAt(press), stage.pointOf(press), session];
+    const [ids, start, { outline }] = [stage.thingsAt(press), stage.pointOf(press), session];
     const sides = dataOf(press, "sides") ?? (grabs(press) ? "0123" : null);
     const thing = sides ? session.scene.things.find(({ id }) => id === session.selected) : null;
     /** @type {Box | null} */
@@ -52,7 +52,7 @@ export function addGestures(commands) {
     };
     drag(press, move, ({ type }) => {
       const thin = box && Math.min(box[2] - box[0], box[3] - box[1]) * stage.scale < LEAST_DRAG;
-      if (type === "pointercancel" || thin || name !== session.name) session.onChange();
+      if (type === "pointercancel" || thin || outline !== session.outline) session.onChange();
       else if (!box) click(ids, press.shiftKey);
       else if (thing) commands.changeThing(thing, { bbox: box });
       else commands.addBox(box);

@@ -22,6 +22,10 @@ function nameOf({ key, ctrlKey, metaKey, altKey, shiftKey }) {
 
 /** @param {() => Shortcut[]} current the shortcuts of the view that is open */
 export function listen(current) {
+  // Or Space, which pans, would press the last clicked button again.
+  addEventListener("click", ({ detail, target }) => {
+    if (detail && target instanceof Element) target.closest("button")?.blur();
+  });
   addEventListener("keydown", (event) => {
     const { target, key } = event;
     if (
@@ -36,6 +40,8 @@ export function listen(current) {
     const shortcut = current().find(([keys]) => keys.split(" ").includes(name));
     if (!shortcut) return;
     event.preventDefault();
+    // A key that is held a moment too long must not decide on rows or images that nobody has seen.
+    if (event.repeat && /^([ADNX]|Delete|Backspace)$/.test(name)) return;
     shortcut[2](name);
   });
 }

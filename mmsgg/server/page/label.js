@@ -31,6 +31,11 @@ function shortcutsOf(c) {
     up: ["↑ K", "Previous row", () => c.step(-1)],
     accept: ["A", "Accept the suggestion", () => c.accept()],
     acceptAll: ["Shift+A", "Accept all", () => c.acceptAll()],
+    more: [
+      "M",
+      "More suggestions, the less likely ones",
+      () => c.session.drafts.lengthen(c.session.name),
+    ],
     remove: ["X Delete Backspace", "Reject, or delete", () => c.remove()],
     rename: ["R", "Rename the box or the predicate", () => c.rename()],
     flip: ["F", "Flip the relation", () => c.flip()],

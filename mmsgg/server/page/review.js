@@ -40,13 +40,13 @@ function row(part, selected) {
 }
 
 /** @param {Session} session @param {string} title @param {(Thing | Link)[]} parts
- * @param {string} empty what to say in place of no rows @param {Node | false} [tool] */
-function section({ selected }, title, parts, empty, tool) {
+ * @param {string} empty what to say in place of no rows @param {(Node | false)[]} tools */
+function section({ selected }, title, parts, empty, tools = []) {
   const count = h("span", { className: "quiet grow" }, `${parts.length || ""}`);
   return h(
     "section",
     {},
-    h("div", { className: "line" }, h("h2", {}, title), count, tool),
+    h("div", { className: "line" }, h("h2", {}, title), count, ...tools),
     parts.length
       ? h("div", { role: "listbox", ariaLabel: title }, ...parts.map((part) => row(part, selected)))
       : h("p", { className: "quiet" }, empty),
@@ -61,7 +61,10 @@ function sections(session) {
     rows.filter((part) => !!part.suggested === is),
   );
   const draft = session.drafts.get(session.name) ?? "The model is looking…";
-  const all = suggested.length > 0 && button("acceptAll", "Accept all", "⇧A", "plain");
+  const tools = [
+    button("more", "More", "M", "plain"),
+    suggested.length > 0 && button("acceptAll", "Accept all", "⇧A", "plain"),
+  ];
   return [
     labels.done
       ? h("p", { className: "finished" }, own.length ? "Done" : "Done, with nothing to label")
@@ -70,7 +73,7 @@ function sections(session) {
           "Suggestions",
           suggested,
           typeof draft === "string" ? draft : "None left.",
-          all,
+          tools,
         ),
     section(session, "Relations", own.filter(isLink), "Click a box, then Shift-click another."),
     section(

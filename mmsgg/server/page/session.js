@@ -55,6 +55,13 @@ export class Session {
     return this.rows.find((part) => part.id === this.selected);
   }
 
+  /** It changes when a position in the labels comes to mean something else. */
+  get outline() {
+    const { entities = [], relations = [] } = this.loaded ? this.labels : {};
+    const ends = relations.map(({ subject, object }) => [subject, object]);
+    return JSON.stringify([this.name, entities.map(({ bbox }) => bbox), ends]);
+  }
+
   /** @param {string} name */
   async open(name) {
     Object.assign(this, { name, loaded: false, fault: "", selected: null });

@@ -45,7 +45,7 @@ function card({ number, trained, held_out, before, after, kept }, taught) {
   );
   const verdict = kept
     ? "Suggestions switched to this model"
-    : "No better, so the earlier model stayed";
+    : "Worse, so the earlier model stayed";
   const rough = held_out < FEW_HELD_OUT ? " With so few, the scores are rough." : "";
   return h(
     "section",

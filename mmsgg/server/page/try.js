@@ -31,6 +31,8 @@ function request(image) {
     const words = listed(input(name).value);
     if (words.length) body.set(name, JSON.stringify(words));
   }
+  // Who names a class wants to see it, related or not.
+  if (body.has("classes")) body.set("all_entities", "true");
   if (threshold()) body.set("threshold", `${threshold()}`);
   return body;
 }
