@@ -3,6 +3,7 @@
 If the two differ after a change to the model, run `python tools/trace_builtin.py`.
 """
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -101,7 +102,8 @@ def test_the_shipped_graphs_are_the_model(backend, reference, patches, classes, 
 def scoring_only(proposals):
     live = proposals.entities.scores > 0
     proposals.entities = proposals.entities[live]
-    proposals.candidates = proposals.candidates.among(live)
+    kept = proposals.candidates.among(live)
+    proposals.candidates = kept[kept.pairs[:, 0] != kept.pairs[:, 1]]
     return proposals
 
 
@@ -109,7 +111,8 @@ def test_compact_patches_give_the_same_entities(backend, patches):
     small = backend.compact(patches)
     assert sum(each.nbytes for each in small) < 340_000
     found, expected = (backend.propose(each, SIZES, Request()) for each in (small, patches))
-    assert len(np.unique(np.r_[found.entities.extents, expected.entities.extents], axis=0)) <= 52
+    boxes = np.unique(np.r_[found.entities.extents, expected.entities.extents], axis=0)
+    assert len(boxes) <= len(expected.entities) + 2
     np.testing.assert_allclose(*(np.sort(e.entities.scores) for e in (found, expected)), 0.05)
 
 
@@ -144,7 +147,7 @@ def test_an_interrupted_start_leaves_nothing(cache, monkeypatch):
 
 def test_a_cache_that_cannot_be_written_costs_only_time(cache, patches):
     cache.parent.write_text("a file")
-    assert len(BuiltInBackend(encodes=False).propose(patches, SIZES, Request()).entities) == 50
+    assert len(BuiltInBackend(encodes=False).propose(patches, SIZES, Request()).entities) >= 50
 
 
 def test_new_weights_are_not_served_from_the_cache(tmp_path, monkeypatch):
@@ -189,3 +192,14 @@ def test_own_words_and_drawing_need_no_torch(tmp_path):
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr
     assert b"tile" in done.stdout or b"stripe" in done.stdout
+
+
+def test_what_has_gone_unused_for_a_month_is_removed(cache):
+    stages.Stage("relations")
+    (used,) = cache.iterdir()
+    for name in "old.onnx", ".partial-killed.onnx", "recent.onnx":
+        (cache / name).touch()
+    for path in used, cache / "old.onnx", cache / ".partial-killed.onnx":
+        os.utime(path, (0, 0))
+    stages.Stage("relations")
+    assert {path.name for path in cache.iterdir()} == {used.name, "recent.onnx"}

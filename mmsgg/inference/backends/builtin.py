@@ -70,7 +70,8 @@ class BuiltInBackend:
         self.postprocessor = stored_postprocessor(self.header)
         self.encoder_key = stage_key(ENCODER, int8 := fast is not False)
         if encodes:
-            self._encode = lru_cache(KEPT_IMAGES)(partial(_encode, Stage(ENCODER, int8)))
+            encode = partial(_encode, Stage(ENCODER, int8), model["data_preprocessor"])
+            self._encode = lru_cache(KEPT_IMAGES)(encode)
         self._detector, self._relations = Stage("detector"), Stage("relations")
 
     def __call__(self, images: Sequence[Prepared], request: Request) -> Iterator[Proposals]:
@@ -122,8 +123,11 @@ class BuiltInBackend:
         return proposals
 
 
-def _encode(encoder: Stage, pixels: bytes, shape: tuple[int, ...]) -> Patches:
-    patches = Patches(**encoder(pixels=np.frombuffer(pixels, np.uint8).reshape(shape)))
+def _encode(encoder: Stage, settings: dict, pixels: bytes, shape: tuple[int, ...]) -> Patches:
+    mean, std = (np.array(settings[name], np.float32)[:, None, None] for name in ("mean", "std"))
+    patches = Patches(
+        **encoder(image=(np.frombuffer(pixels, np.uint8).reshape(shape) - mean) / std)
+    )
     for each in patches:
         each.flags.writeable = False
     return patches
