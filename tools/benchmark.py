@@ -25,7 +25,8 @@ from benchmark_models import MODELS, batch, build_ours, build_stock
 
 from mmsgg.cli.process import tune_process
 from mmsgg.inference.postprocessing import Postprocessor
-from mmsgg.models.accelerate.precision import fast_mode
+from mmsgg.models.accelerate.int8 import Int8
+from mmsgg.models.accelerate.precision import fast_mode, has_fast_bf16
 
 SIDES = ("stock", "stock-bf16", "ours", "ours-fast")
 # The first of these names that a model has is its stage.
@@ -46,6 +47,7 @@ class Side:
         self.side, self.name, self.args = side, name, args
         build = build_ours if side.startswith("ours") else build_stock
         self.model, self.optimiser = build(name, work == "train", args.device)
+        self.int8 = None if work == "train" else Int8(self.model)
         self.seconds: dict[str, float] = Counter()  # type: ignore[assignment]
         parts = dict(getattr(self.model, "detector", self.model).named_modules())
         parts |= dict(self.model.named_children())
@@ -72,7 +74,7 @@ class Side:
     def precision(self) -> AbstractContextManager:
         if self.side == "stock-bf16":
             return torch.autocast(self.args.device, torch.bfloat16)
-        return fast_mode(self.args.device) if self.side == "ours-fast" else nullcontext()
+        return fast_mode(self.args.device, self.int8) if self.side == "ours-fast" else nullcontext()
 
     def run(self, data: dict) -> None:
         model = self.model
@@ -172,6 +174,9 @@ def main() -> None:
         parser.error("--repeats, --batch-size and --size must be positive, --warm-up at least 0")
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("there is no CUDA GPU")
+    if args.device == "cpu" and not has_fast_bf16("cpu") and "stock-bf16" in args.sides:
+        print("This CPU would emulate bf16, so the side stock-bf16 is left out.", file=sys.stderr)
+        args.sides = [side for side in args.sides if side != "stock-bf16"]
     print("| Model | Work | Side | Median s (range) | Ratio (range) | Stages, s | Peak GB |")
     print("|---|---|---|--:|--:|---|--:|", flush=True)
     for name in args.models:

@@ -63,7 +63,7 @@ def add_model_arguments(parser: Any, purpose: str) -> None:
     parser.add_argument("--device", help="default: a GPU if there is one")
     parser.add_argument("--batch-size", type=int, metavar="N", help="default: by image size")
     parser.add_argument(
-        "--fast", action=argparse.BooleanOptionalAction, help="bf16 where the hardware has it"
+        "--fast", action=argparse.BooleanOptionalAction, help="int8 or bf16; --no-fast is fp32"
     )
 
 

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", choices=["train", "val", "test"], help="default: test, else val")
     parser.add_argument("--out", metavar="PRED.jsonl", help="write the predictions")
     parser.add_argument("--show-dir", metavar="D", help="draw predictions beside the ground truth")
-    parser.add_argument("--fast", action="store_true", help="bf16 where the hardware has it")
+    parser.add_argument("--fast", action="store_true", help="bf16, or on a CPU without it int8")
 
 
 def run(args: argparse.Namespace) -> None:

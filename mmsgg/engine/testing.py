@@ -14,7 +14,8 @@ from mmsgg.engine.metric import checked_out_file
 from mmsgg.engine.result import as_json
 from mmsgg.engine.work_dir import METRICS_FILE
 from mmsgg.graph.files import replacing
-from mmsgg.models.accelerate.precision import fast_mode, has_fast_bf16
+from mmsgg.models.accelerate.int8 import Int8
+from mmsgg.models.accelerate.precision import fast_mode, fast_precision
 from mmsgg.registry import RUNNERS
 
 
@@ -56,9 +57,10 @@ def score(
         for metric in graph_metrics(runner.test_loop):
             metric.seen_triplets = seen
         if fast:
-            runner.logger.info(f"Fast mode, in {'bf16' if has_fast_bf16(get_device()) else 'fp32'}")
+            runner.logger.info(f"Fast mode, in {fast_precision(get_device())}")
             # Around each step, since the test loop turns off any autocast that is around itself.
-            runner.model.test_step = fast_mode(get_device())(runner.model.test_step)
+            precision = fast_mode(get_device(), Int8(runner.model))
+            runner.model.test_step = precision(runner.model.test_step)
         runner.test()
     result = runs.last_result(runner.test_loop)
     if is_main_process():

@@ -14,6 +14,7 @@ from mmsgg.errors import InputError
 from mmsgg.inference.backends import Prepared, Proposals, Request
 from mmsgg.modelfile.header import Header
 from mmsgg.modelfile.loading import read_model
+from mmsgg.models.accelerate.int8 import Int8
 from mmsgg.models.accelerate.precision import fast_mode
 
 # isort: split
@@ -34,6 +35,7 @@ class TorchBackend:
         self.device, self.fast = _usable(device), fast
         stored = read_model(path)
         self.model = stored.build().to(self.device)
+        self.int8 = Int8(self.model)
         # Without the weights, which the model has copied.
         self.header = Header(stored.path, stored.config, stored.vocabulary, stored.predicate_counts)
         self.header.learnt_from = stored.learnt_from
@@ -58,7 +60,8 @@ class TorchBackend:
     def _run(self, images: list[Prepared], request: Request) -> list[Proposals]:
         inputs = [torch.from_numpy(image.pixels) for image in images]
         samples = [_sample(image, request) for image in images]
-        precision = fast_mode(self.device.type) if self._is_fast(images[0]) else nullcontext()
+        fast = fast_mode(self.device.type, self.int8 if self.fast else None)  # int8 is on request.
+        precision = fast if self._is_fast(images[0]) else nullcontext()
         with torch.inference_mode(), precision, self.header.naming_faults("does not run"):
             data = self.model.data_preprocessor({"inputs": inputs, "data_samples": samples})
             return self.model.propose(data["inputs"], data["data_samples"], images[0].task, request)

@@ -18,6 +18,7 @@ from mmdet.models.layers import CdnQueryGenerator, MSDeformAttnPixelDecoder
 from mmdet.models.layers.transformer import ConditionalAttention
 from torch import Tensor, nn
 
+from mmsgg.models.accelerate import int8
 from mmsgg.models.accelerate.deformable import FusedDeformableAttention, takes_host_shapes
 from mmsgg.models.accelerate.host_sizes import FusedCdnQueryGenerator, FusedPixelDecoder
 from mmsgg.models.accelerate.onednn import convolve, is_traced, linear
@@ -47,6 +48,12 @@ class FoldedConv(nn.Conv2d):
         return bool(self.norms) and not self.norms[0].training
 
     def forward(self, inputs: Tensor, shortcut: Tensor | None = None, relu: bool = False) -> Tensor:
+        plain = self.padding_mode == "zeros" and not isinstance(self.padding, str)
+        if plain and (mode := int8.serving(inputs, self.weight)):
+            return mode.convolve(self, inputs, self._folded, shortcut, relu)
+        return convolve(self, inputs, *self._folded(), shortcut, relu)
+
+    def _folded(self) -> tuple[Tensor, Tensor | None]:
         weight: Tensor = self.weight
         bias: Tensor | None = self.bias
         if self.folds:
@@ -55,7 +62,7 @@ class FoldedConv(nn.Conv2d):
             scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
             shift = -norm.running_mean if bias is None else bias - norm.running_mean
             weight, bias = weight * scale[:, None, None, None], norm.bias + shift * scale
-        return convolve(self, inputs, weight, bias, shortcut, relu)
+        return weight, bias
 
 
 class FoldedNorm(nn.BatchNorm2d):

@@ -13,6 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from mmsgg.models.accelerate import int8
+
 # Without AVX-512, PyTorch's standard operators are as fast.
 WORTHWHILE = torch.backends.cpu.get_cpu_capability() == "AVX512"
 MIN_WORK = 2**22  # Multiplications, below which the call costs more than it saves.
@@ -25,6 +27,8 @@ def is_traced() -> bool:
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """As `F.linear`, which in bf16 is on oneDNN already."""
+    if mode := int8.serving(inputs, weight):
+        return mode.linear(inputs, weight, bias)
     if _precision(inputs, weight) != torch.float32 or inputs.numel() * len(weight) < MIN_WORK:
         return F.linear(inputs, weight, bias)
     return _Linear.apply(inputs, weight, bias)
