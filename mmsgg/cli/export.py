@@ -12,6 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--decode", action="store_true", help="also output the best triplets, for other languages"
     )
+    parser.add_argument(
+        "--int8", nargs="+", metavar="IMAGES", help="quantise it, for images like these"
+    )
     add_import_argument(parser)
 
 
@@ -19,8 +22,11 @@ def run(args: argparse.Namespace) -> None:
     from mmsgg.export.writing import CHECKED_SIZES, export
 
     import_own_code(args.imports)
-    differences = export(args.model, args.out, args.decode)
+    differences = export(args.model, args.out, args.decode, args.int8)
     print(f"Wrote {args.out} ({args.out.stat().st_size / 1e6:,.1f} MB).")
-    print(f"Largest difference from PyTorch, on images of {len(CHECKED_SIZES)} sizes:")
+    print(f"Largest difference from PyTorch in fp32, on images of {len(CHECKED_SIZES)} sizes:")
     for name, difference in differences.items():
-        print(f"  {name:<18}{difference:.1e}")
+        if name.endswith("int8"):
+            print(f"Best {name}, on your images: {difference:.1%}")
+        else:
+            print(f"  {name:<18}{difference:.1e}")

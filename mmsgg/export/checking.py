@@ -1,5 +1,6 @@
 """Compares an exported file's graphs with PyTorch's."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,8 @@ COMPARED = 50  # The best entities and triplets. Further down, a near tie decide
 # A score's relative error, and a box's as a share of the image. A near tie in NMS or a mask's
 # threshold may still fall the other way.
 TOLERANCE, AGREEING = 0.01, 0.9
+# int8 must find most of the few best again, with the same labels and about the same boxes.
+INT8_COMPARED, INT8_TOLERANCE, INT8_LOST = 10, 0.05, 0.5
 
 
 def check(original: Backend, path: Path) -> dict[str, float]:
@@ -41,6 +44,24 @@ def check(original: Backend, path: Path) -> dict[str, float]:
                 )
             largest[name] = max(largest.get(name, 0), float(agreeing.max(initial=0)))
     return largest
+
+
+def check_int8(original: Backend, path: Path, images: Sequence[Prepared]) -> dict[str, float]:
+    """The shares of PyTorch's best entities and triplets in `images` that an int8 file lacks."""
+    backends = original, OnnxBackend(path)
+    lost: dict[str, list[bool]] = {"entities": [], "triplets": []}
+    for image in images:
+        graphs = [_graph(backend, image) for backend in backends]
+        for each, rows in zip(lost.values(), (_entity_rows, _triplet_rows), strict=True):
+            expected, found = (rows(graph)[:, 1:] for graph in graphs)
+            each += list(_errors(expected[:INT8_COMPARED], found) > INT8_TOLERANCE)
+    shares = {name: float(sum(each) / max(len(each), 1)) for name, each in lost.items()}
+    if max(shares.values()) > INT8_LOST:
+        raise InputError(
+            f"{original.header.path}: int8 loses {max(shares.values()):.0%} of PyTorch's best "
+            f"{max(shares, key=shares.__getitem__)}, so nothing was written. Export it in fp32"
+        )
+    return {f"{name} lost to int8": share for name, share in shares.items()}
 
 
 def pattern(width: int, height: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 import io
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
@@ -13,28 +13,38 @@ import torch
 from torch import Tensor, nn
 
 from mmsgg.errors import InputError
-from mmsgg.export.checking import CHECKED_SIZES, check, pattern
+from mmsgg.export.checking import CHECKED_SIZES, check, check_int8, pattern
 from mmsgg.export.network import Network
+from mmsgg.export.quantising import layers_of, quantise
 from mmsgg.export.tracing import make_traceable
 from mmsgg.extras import import_extra
 from mmsgg.graph.files import writing
 from mmsgg.inference.backends.onnx import INPUT, SUFFIX, parts
 from mmsgg.inference.backends.pytorch import TorchBackend
+from mmsgg.inference.inputs import Input, find_pictures
 from mmsgg.inference.preprocessing import Preprocessor
 from mmsgg.modelfile.header import Header
 from mmsgg.modelfile.loading import read_model
+from mmsgg.models.accelerate.int8 import int8_weights
 
 OPSET = 18
 OLDEST_TORCH = "2.14"  # As the onnx extra asks. torch's version compares by its numbers.
 # Odd sides, which no stride or window divides, so that every padding step is in the trace.
 TRACED_SHAPE = 3, 421, 613
+MAX_TYPICAL = 32  # Images for int8's scales. Of more, an even sample is taken.
 
 
-def export(model: str | Path, out: str | Path, decode: bool = False) -> dict[str, float]:
+def export(
+    model: str | Path,
+    out: str | Path,
+    decode: bool = False,
+    int8: Input | Iterable[Input] | None = None,
+) -> dict[str, float]:
     """Writes `model` as one ONNX file, and only if it agrees with PyTorch at several sizes.
 
-    With `decode`, the file also gives the decoder's best triplets. Returns the check's largest
-    differences.
+    With `decode`, the file also gives the decoder's best triplets. With `int8`, which is some
+    typical images, the file is then quantised for images like them. Returns the check's largest
+    differences and, for int8, the shares of PyTorch's best entities and triplets that it loses.
     """
     out = Path(out)
     if out.suffix.lower() != SUFFIX or out.is_dir():
@@ -42,12 +52,23 @@ def export(model: str | Path, out: str | Path, decode: bool = False) -> dict[str
     if Path(model).suffix.lower() == SUFFIX:
         raise InputError(f"{model} is exported already; give a model file or a checkpoint")
     import_extra("onnxscript", "export")
+    typical = None if int8 is None else find_pictures(int8)
+    if typical is not None and not typical:
+        raise InputError("int8 needs some images like those that the model will get")
     original = TorchBackend(Path(model), "cpu", fast=False)
+    prepare, step = Preprocessor(original.header), len(typical or ()) // MAX_TYPICAL + 1
+    images = [prepare(source.read()) for source in (typical or [])[::step]]
     with writing(out, _is_export) as partial:
         partial.touch()  # A folder that cannot be written should not cost a minute to find.
         network = Network(read_model(model).build().requires_grad_(False), decode)
-        _write(_traced(network, original.header), original.header, partial)
-        return check(original, partial)
+        _write(proto := _traced(network, original.header), original.header, partial)
+        differences = check(original, partial)
+        if images:
+            layers = layers_of(proto.graph, int8_weights(network))
+            with _quiet():
+                quantise(partial, layers, (image.pixels for image in images))
+            differences |= check_int8(original, partial, images)
+        return differences
 
 
 def _is_export(path: Path) -> bool:
@@ -115,14 +136,19 @@ def converted(
 
 def _write(proto: Any, header: Header, path: Path) -> None:
     import onnx
-    import onnxruntime
 
     onnx.helper.set_model_props(proto, header.metadata())
     sides = proto.graph.input[0].type.tensor_type.shape.dim
     for side, name in zip(sides[1:], ("height", "width"), strict=True):
         if side.dim_param:
             side.dim_param = name
-    # The basic level folds constants into standard operators, many times faster than torch does.
+    fold_constants(proto, path)
+
+
+def fold_constants(proto: Any, path: Path) -> None:
+    """Saves the graph at ONNX Runtime's basic level, which folds many times faster than torch."""
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath, options.log_severity_level = str(path), 3

@@ -11,7 +11,7 @@ from mmsgg.cli import main
 from mmsgg.config.loading import load_config
 from mmsgg.errors import InputError
 from mmsgg.export import writing as exporting
-from mmsgg.export.checking import check
+from mmsgg.export.checking import check, check_int8
 from mmsgg.export.network import DECODED
 from mmsgg.inference.backends import Proposals
 from mmsgg.inference.backends.pytorch import TorchBackend
@@ -167,3 +167,22 @@ def test_swin_and_three_deformable_levels_export(tmp_path):
     head.pixel_decoder.encoder.num_layers, head.transformer_decoder.num_layers = 1, 3
     path = model_file(tmp_path / "m.safetensors", model=model)
     assert max(exporting.export(path, tmp_path / "m.onnx").values()) < 1e-3
+
+
+@pytest.mark.slow
+def test_int8_is_standard_and_near_fp32_and_is_refused_where_it_is_not(tmp_path):
+    path, out = model_file(tmp_path / "m.safetensors"), tmp_path / "m.onnx"
+    images = [picture(seed=seed) for seed in range(4)]
+    assert exporting.export(path, out, int8=images)["entities lost to int8"] < 0.3
+    kinds = {node.op_type for node in onnx.load(out).graph.node}
+    assert kinds >= {"QuantizeLinear", "MatMulInteger"}
+    graphs = [SceneGraphInferencer(each, "cpu")(images[0], top_k=5)[0] for each in (path, out)]
+    np.testing.assert_allclose(*([r.score for r in g.relations] for g in graphs), rtol=0.2)
+
+    other = TorchBackend(path, "cpu", False)
+    other.model.detector.bbox_head.fc_cls.bias.data[:] = torch.tensor([0, 0, 0, 0, 0, 9.0])
+    prepared = [SceneGraphInferencer(out).preprocess(np.array(each)) for each in images]
+    with pytest.raises(InputError, match=r"int8 loses \d+% of PyTorch's best"):
+        check_int8(other, out, prepared)
+    with pytest.raises(InputError, match="int8 needs some images"):
+        exporting.export(path, out, int8=[])
