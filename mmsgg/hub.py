@@ -19,6 +19,10 @@ PINNED = {
         "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
         "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81",
     ),
+    "facebook/sam-vit-base": (
+        "70c1a07f894ebb5b307fd9eaaee97b9dfc16068f",
+        "892c410e496344e527255ccdcb2cb7244a609acb5389c7c4fdba1288f861c579",
+    ),
     "timm/resnet50.tv_in1k": (
         "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
         "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",

@@ -24,11 +24,10 @@ from mmsgg.registry import MODELS
 PREDICATES = """
     holding, carrying, riding, wearing, sitting on, sitting at, standing on, standing in,
     lying on, walking on, eating, drinking from, using, looking at, talking on, playing,
-    playing with, reading, throwing, catching, kicking, hitting, swinging, cutting,
-    cutting with, flying, flying in, driving, driving on, parked on, pulling, pushing, feeding,
-    petting, hugging, walking, grazing in, swimming in, floating on, hanging on, hanging from,
-    attached to, covered in, growing in, leaning on, on, in, at, has, under, above, next to,
-    behind, in front of
+    reading, throwing, catching, kicking, hitting, swinging, cutting, cutting with, flying,
+    flying in, driving, driving on, parked on, pulling, pushing, walking, swimming in,
+    floating on, hanging on, hanging from, attached to, covered in, growing in, leaning on, on,
+    in, at, has, under, above, next to, behind, in front of
 """
 LEARNT_FROM = "VRD train", "VRD test, in part", "HICO-DET train", "V-COCO trainval", "VG150 train"
 # The model of `layout_owl_finetune`, without the parts that learn a data set's own words.
@@ -37,6 +36,7 @@ OPTIONS = {
     "model.relation_head.adapts": False,
     "model.adapter.cache_gb": 0.0,
     "model.frozen": [],
+    "model.hypotheses.count": 100,
 }
 
 
@@ -54,6 +54,21 @@ def read_sources(
         Source((0.1, 0), sense),
         borrow_boxes(counts + sense, vrd, 0.3),
     ]
+
+
+def reference_names(
+    sources: list[Source], things: Things, size: int
+) -> tuple[list[str], torch.Tensor]:
+    """All names in `things` and in triplets, repeated to fill `size` rows, and their counts."""
+    counts: Counter[str] = Counter()
+    for source in sources:
+        for (subject, _, object_), count in source.triplets.items():
+            counts[subject] += count
+            counts[object_] += count
+    names = sorted({name for names in things.alike.values() for name in names} | {*counts})
+    assert len(names) <= size, f"num_references must be at least {len(names)}"
+    names = (2 * names)[:size]
+    return names, torch.tensor([float(counts[name]) for name in names])
 
 
 def build(args: argparse.Namespace) -> None:
@@ -75,15 +90,11 @@ def build(args: argparse.Namespace) -> None:
     model.load_state_dict(model.state_dict() | frozen | own)
 
     sources = read_sources(args, photographs, things)
-    counts: Counter[str] = Counter()
-    for source in sources[:-1]:
-        for (subject, _, object_), count in source.triplets.items():
-            counts.update({subject: count})
-            counts.update({object_: count})
-    references = sorted({name for names in things.alike.values() for name in names} | {*counts})
-    name_calibrator(model.detector.calibrator, photographs.vocabulary.entities, references, counts)
+    calibrator = model.detector.calibrator
+    references, counts = reference_names(sources[:-1], things, len(calibrator.references))
+    name_calibrator(calibrator, photographs.vocabulary.entities, references)
     args.cache.mkdir(parents=True, exist_ok=True)
-    train_calibrator(model.detector.calibrator, read_photographs(model, photographs, args.cache))
+    train_calibrator(calibrator, read_photographs(model, photographs, args.cache), counts)
     train_prior(model.relation_head.prior, sources, things, args.steps)
 
     # Half precision halves the file, and changes no score in its first three digits.
@@ -103,7 +114,7 @@ def main() -> None:
     add("triplet_counts", type=Path, help="VG150's training triplets, as a gzipped CSV file")
     add("--cache", type=Path, default=Path("work_dirs/built-in"), help="for encoded photographs")
     add("--holdout", type=float, help="leave this share of the photographs out, to choose settings")
-    add("--steps", type=int, default=8000, help="of training the prior")
+    add("--steps", type=int, default=4000, help="of training the prior")
     add("--out", type=Path, default=builtin.FILE)
     build(parser.parse_args())
 

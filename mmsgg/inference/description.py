@@ -13,103 +13,146 @@ from mmsgg.inference.decoder import sigmoid
 from mmsgg.inference.postprocessing import box_overlaps, corners
 from mmsgg.inference.words import english
 
-LEAST_ENTITY = 0.15
-PROMINENT = 0.15  # An entity's score times the square root of its share of the image.
+# An entity needs this share of the image's best score, but within these bounds.
+SHARE_OF_BEST, LEAST_ENTITY = 0.3, (0.07, 0.15)
 SAME_NAME_IOU, OTHER_NAME_IOU = 0.4, 0.7
 NESTED = 0.8  # The share of one box that lies in another.
-MOST_RELATIONS, FEW_RELATIONS = 10, 3
+PROMINENT = 0.15  # An entity's score times the square root of its share of the image.
+WHOLE_IMAGE = 0.85  # A box of this share of the image is often a guess, and needs twice that.
+MOST_RELATIONS, FEW = 10, 3
 MOST_CLOTHES = 2  # Beside an action. Twice as many without one.
-MOST_REPEATS = 3  # Of one triplet of names, as "person riding horse".
+MOST_REPEATS = 2  # Of one triplet of names, as "person riding horse".
 # By kind of predicate: what its probability counts for when a pair's predicate is chosen, how
 # early it is told, and the least belief in the pair and in the whole triplet.
 KINDS = {
-    "action": (2.0, 8.0, 0.35, 0.04),
-    "place": (1.0, 2.0, 0.4, 0.05),
-    "clothes": (2.0, 0.5, 0.4, 0.04),
-    "part": (0.6, 0.3, 0.4, 0.06),
+    "action": (2.0, 8.0, 0.2, 0.05),
+    "place": (1.0, 2.0, 0.4, 0.055),
+    "clothes": (2.0, 0.5, 0.4, 0.07),
+    "part": (0.6, 0.3, 0.4, 0.1),
     "vague": (0.4, 0.2, 0.1, 0.03),
 }
-# Predicates for which an object has one subject, and those for which a subject has one object.
-ONE_SUBJECT = {english.key(word) for word in ("wear", "hold", "carry", "have", "swing", "talk on")}
-ONE_OBJECT = {english.key(word) for word in ("on", "in", "at", "of")}
-
-
-def distinct_things(
-    entities: Columns, overlaps: np.ndarray, wanted: np.ndarray, stuff: np.ndarray, sure: bool
-) -> np.ndarray:
-    """[N] which of the `wanted` entities are the best guess at a thing, and, if asked, `sure`."""
-    scores, same = entities.scores, entities.labels[:, None] == entities.labels
-    inside = box_overlaps(corners(entities.extents), of_first=True) > NESTED
-    # A weak box inside another of its name is a part, and one around it a group. A foal before its
-    # mare is neither, since both are found about as surely.
-    nested = (inside | inside.T) & (scores < scores[:, None] / 2)
-    twins = np.where(same, (overlaps > SAME_NAME_IOU) | nested | stuff, overlaps > OTHER_NAME_IOU)
-    twins |= stuff[:, None] & stuff & (overlaps > SAME_NAME_IOU)
-    left, kept = wanted & (scores > LEAST_ENTITY * sure), np.zeros_like(wanted)
-    for entity in np.argsort(-scores, kind="stable"):
-        if left[entity]:
-            kept[entity] = True
-            left &= ~twins[entity]
-    return kept
-
-
-def prominent(entities: Columns, stuff: np.ndarray, every: bool) -> np.ndarray:
-    """[N] the things that are large and sure enough to be named alone, or else `every` sure one."""
-    if every:
-        return entities.scores > LEAST_ENTITY
-    return ~stuff & (entities.scores * entities.extents[:, 2:].prod(1) ** 0.5 > PROMINENT)
+# The cut-offs guard against a thousand words that nobody asked for. Whoever lists a few classes or
+# predicates expects them, so for each such list the least beliefs are multiplied by these.
+SHORT_LIST, LENIENCE = 25, (0.6, 0.2)
+FURTHER_MARGIN = 2.0  # Each relation of a kind but the first needs this many times that belief.
+LEAST_ACTION = 0.14  # Below this probability of its own, an action gives way to a plainer word.
+# Boxes show that someone holds a phone or a pizza, and hardly what for. These are preferred less.
+PURPOSES = {english.key(word) for word in ("use", "eat", "drink", "read", "talk on", "hit", "cut")}
+# The preference for an action on stuff. Boxes show "on sidewalk", but hardly "walking on sidewalk".
+ON_STUFF = 0.3
+PLACES = {english.key(word) for word in ("on", "in", "at", "of", "against")}
+CARRIED = {english.key(word) for word in ("wear", "hold", "carry", "have", "talk on")}
+RIDE = english.key("ride")
 
 
 class Describer:
-    """Chooses relations among entities that are already distinct."""
+    """Chooses one image's entities, and the relations among them."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         keys = [english.key(name) for name in vocabulary.predicates]
+        self.stuff = np.isin(vocabulary.entities, vocabulary.stuff)
         self.kinds = np.array([english.kind(word) for word in keys])
         self.general = [english.implied(word) or english.usual(word) for word in keys]
-        self.preference, self.interest, self.least_pair, self.least = np.array(
-            [KINDS[kind] for kind in self.kinds]
-        ).T
+        self.keys, self.asked = keys, len(vocabulary.entities) <= SHORT_LIST
+        table = np.array([KINDS[kind] for kind in self.kinds])
+        table[:, 2:] *= np.power(LENIENCE, self.asked + (len(keys) <= SHORT_LIST))
+        self.preference, self.interest, self.least_pair, self.least = table.T
+        self.preference[[english.usual(word) in PURPOSES for word in keys]] = 0.9
+        self.least_action = LEAST_ACTION * (self.kinds == "action") * (len(keys) > SHORT_LIST)
+
+    def distinct(self, entities: Columns, overlaps: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """[N] which of the `wanted` entities are the best guess at a thing."""
+        scores, stuff = entities.scores, self.stuff[entities.labels]
+        inside = box_overlaps(corners(entities.extents), of_first=True) > NESTED
+        # A weak box inside another of its name is a part, and one around it a group. A foal before
+        # its mare is neither, since both are found about as surely.
+        nested = (inside | inside.T) & (scores < scores[:, None] / 2)
+        same, close = entities.labels[:, None] == entities.labels, overlaps > SAME_NAME_IOU
+        twins = np.where(same, close | nested | stuff, overlaps > OTHER_NAME_IOU)
+        twins |= stuff[:, None] & stuff & close
+        left, kept = wanted & (scores > 0), np.zeros_like(wanted)
+        for entity in np.argsort(-scores, kind="stable"):
+            if left[entity]:
+                kept[entity] = True
+                left &= ~twins[entity]
+        return kept
+
+    def sure(self, entities: Columns) -> np.ndarray:
+        """[N] which entities are likely enough to be named."""
+        best = 0 if self.asked else entities.scores.max(initial=0)
+        least = np.clip(SHARE_OF_BEST * best, *LEAST_ENTITY)
+        scene = (entities.extents[:, 2:].prod(1) > WHOLE_IMAGE) & ~self.stuff[entities.labels]
+        return entities.scores > least * (1 + scene)
+
+    def prominent(self, entities: Columns, among: np.ndarray, related: int) -> np.ndarray:
+        """[N] the entities that stay without a relation: those that were asked for, the large and
+        sure things, and the best few if fewer are `related`."""
+        if self.asked:
+            return among
+        things = among & ~self.stuff[entities.labels]
+        weights = things * entities.scores * entities.extents[:, 2:].prod(1) ** 0.5
+        rank = np.argsort(np.argsort(-weights, kind="stable"))
+        return things & ((weights > PROMINENT) | (rank < FEW - related))
 
     def __call__(self, candidates: Relations, entities: Columns) -> Relations:
         """The relations to tell, by falling score."""
-        relations, chances = _labelled(candidates, entities, self.preference)
+        candidates = candidates[candidates.pairs[:, 0] != candidates.pairs[:, 1]]
+        stuff, vague = self.stuff[entities.labels][candidates.pairs], self.kinds == "vague"
+        guessed = stuff[:, 1:] & (self.kinds == "action")
+        preference = np.where(guessed, ON_STUFF, self.preference) * (vague | ~stuff[:, :1])
+        preference *= sigmoid(candidates.logits) >= self.least_action
+        relations, chances = _labelled(candidates, entities, preference)
         # "On" and "riding" compete to name one fact, so both speak for it.
-        vague, labels = self.kinds == "vague", relations.labels
+        labels = relations.labels
         belief = (chances * (vague == vague[labels, None])).sum(1).clip(max=1)
         whole = belief * entities.scores[relations.pairs].prod(1)
-        sure = (belief >= self.least_pair[labels]) & (whole >= self.least[labels])
+        sure = (belief >= self.least_pair[labels]) & (preference[range(len(labels)), labels] > 0)
         order = np.argsort(-whole * self.interest[labels], kind="stable")
-        told = self._told(relations[order[sure[order]]], entities)
+        order = order[sure[order]]
+        told = self._told(relations[order], whole[order] / self.least[labels[order]], entities)
         return told[np.argsort(-told.scores, kind="stable")]
 
     def ranked(self, candidates: Relations, entities: Columns) -> Relations:
         """Each two entities' likeliest relation, in either direction, by falling score."""
-        relations, _ = _labelled(candidates, entities, 1.0)
+        distinct = candidates.pairs[:, 0] != candidates.pairs[:, 1]
+        relations, _ = _labelled(candidates[distinct], entities, 1.0)
         relations = relations[np.argsort(-relations.scores, kind="stable")]
         first = np.unique(np.sort(relations.pairs, 1), axis=0, return_index=True)[1]
         return relations[np.sort(first[relations.scores[first] > 0])]
 
-    def _told(self, relations: Relations, entities: Columns) -> Relations:
-        """Of the ranked relations, those that add something to the ones before."""
+    def _told(self, relations: Relations, margins: np.ndarray, entities: Columns) -> Relations:
+        """Of the ranked relations, those that add something to the ones before.
+
+        `margins` holds each one's belief as a multiple of its kind's least.
+        """
         kept: list[int] = []
         taken: Counter = Counter()
-        for row, (subject, object_, label) in enumerate(np.c_[relations.pairs, relations.labels]):
-            kind, general = self.kinds[label], self.general[label]
+        for row in np.flatnonzero(margins >= 1):
+            (subject, object_), label = relations.pairs[row], relations.labels[row]
+            names, kind, general = (
+                entities.labels[[subject, object_]],
+                self.kinds[label],
+                self.general[label],
+            )
+            if taken[kind] and margins[row] < FURTHER_MARGIN:
+                continue
             room = {
                 frozenset((subject, object_)): 1,
-                (entities.labels[subject], label, entities.labels[object_]): MOST_REPEATS,
+                ("kind of object", subject, names[1]): 1,
+                (names[0], label, names[1]): MOST_REPEATS,
                 kind: self._room(kind, taken, len(kept)),
             }
-            if general in ONE_SUBJECT:
+            owns = general not in PLACES and kind != "vague"
+            if owns or self.keys[label] == RIDE:
                 room["owner of", object_] = 1
-            if general in ONE_OBJECT:
+            if not owns and kind != "vague":
                 room["place of", subject] = 1
             if len(kept) < MOST_RELATIONS and all(taken[key] < most for key, most in room.items()):
                 kept.append(row)
                 taken.update(room.keys())
-                if general in ONE_SUBJECT:  # What someone wears or holds is nowhere else.
-                    taken["place of", object_] = 1
+                # What someone holds is nowhere else, and what someone rides has no other user.
+                taken["place of", object_] += owns and general in CARRIED
+                taken["owner of", object_] += kind == "action"
         return relations[np.array(kept, np.int64)]
 
     def _room(self, kind: str, taken: Counter, told: int) -> int:
@@ -117,7 +160,7 @@ class Describer:
         if (self.kinds == kind).all():
             return MOST_RELATIONS
         if kind == "vague":
-            return MOST_RELATIONS if told < FEW_RELATIONS else 0
+            return FEW - 1 if told < FEW else 0
         if kind in ("clothes", "part"):
             return MOST_CLOTHES if taken["action"] else 2 * MOST_CLOTHES
         return MOST_RELATIONS
@@ -126,8 +169,7 @@ class Describer:
 def _labelled(
     candidates: Relations, entities: Columns, preference: np.ndarray | float
 ) -> tuple[Relations, np.ndarray]:
-    """Each pair of distinct entities with its preferred predicate, and all probabilities [K, P]."""
-    candidates = candidates[candidates.pairs[:, 0] != candidates.pairs[:, 1]]
+    """Each pair with its preferred predicate, and all probabilities [K, P]."""
     chances = sigmoid(candidates.logits) * candidates.weights[:, None]
     labels = (chances * preference).argmax(1)
     scores = chances[np.arange(len(labels)), labels] * entities.scores[candidates.pairs].prod(1)

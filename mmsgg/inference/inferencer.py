@@ -97,6 +97,7 @@ class SceneGraphInferencer:
         labels: Sequence[Sequence[str] | None] | None = None,
         features: bool = False,
         attention: bool = False,
+        masks: bool = False,
         on_error: OnError = None,
     ) -> list[Prediction]:
         """One graph for each image, in order and in the upright image's pixels.
@@ -109,6 +110,7 @@ class SceneGraphInferencer:
             labels: for each image, its boxes' class names. Without them the model chooses.
             features: set each result's `node_features` and `edge_features`.
             attention: set each result's `attention`, for SGTR and SGTR+.
+            masks: give each entity a `mask`, whatever the model.
             on_error: is given the error of an image that fails, which is then left out.
                 By default the error is raised.
         """
@@ -116,13 +118,13 @@ class SceneGraphInferencer:
             top_k, threshold, classes, predicates, tidy, False, vocabulary, all_entities
         )
         if fps is not None or is_video(inputs):
-            if boxes is not None or features or attention:
-                raise InputError("boxes, features and attention are for images, not video")
+            if boxes is not None or features or attention or masks:
+                raise InputError("boxes, features, attention and masks are for images, not video")
             video = import_module("mmsgg.inference.video").Video(inputs, fps)
             return list(video.graphs(self, selection))
         sources = find_pictures(inputs)
         given = _paired(boxes, labels, len(sources))
-        extras = {"features": features, "attention": attention}
+        extras = {"features": features, "attention": attention, "masks": masks}
         return list(self.stream(sources, selection, given, on_error=on_error, **extras))
 
     def stream(
@@ -133,6 +135,7 @@ class SceneGraphInferencer:
         *,
         features: bool = False,
         attention: bool = False,
+        masks: bool = False,
         on_error: OnError = None,
     ) -> Generator[Prediction, None, None]:
         """Yields the graphs of `find_pictures(inputs)` as they are made, in constant memory."""
@@ -151,7 +154,11 @@ class SceneGraphInferencer:
                     request = Request(attention, other, select.classes, select.predicates)
                     found = self.backend([job.image for job in jobs], request)
                     for job, proposals in zip(jobs, found, strict=True):
-                        yield self._result(job, proposals, select, features)
+                        result = self._result(job, proposals, select, features)
+                        if masks:
+                            segment = import_module("mmsgg.inference.segmenting").shared_segmenter()
+                            segment(job.source.read(), result, job.words.stuff)
+                        yield result
                 bar.advance(task, len(batch))
 
     def _words(self, selection: Selection) -> tuple[Selection, Vocabulary]:

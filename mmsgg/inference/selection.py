@@ -17,7 +17,7 @@ from mmsgg.graph import Vocabulary
 from mmsgg.graph.arrays import Columns, Relations
 from mmsgg.graph.records import composed
 from mmsgg.inference.decoder import GraphDecoder
-from mmsgg.inference.description import Describer, distinct_things, prominent
+from mmsgg.inference.description import Describer
 from mmsgg.inference.postprocessing import box_overlaps, corners
 from mmsgg.inference.words.vocabulary import checked_names, read_vocabulary
 
@@ -185,17 +185,22 @@ class SelectingDecoder:
         found: bool,
     ) -> Relations:
         """The built-in model's tidy graph, in which each thing and each fact comes once."""
-        assert self.describer is not None
-        stuff = np.isin(self.vocabulary.entities, self.vocabulary.stuff)[entities.labels]
+        describer, every = self.describer, self.selection.all_entities
+        assert describer is not None
+        sure = describer.sure(entities) if found else wanted
         if found:
-            wanted = distinct_things(entities, overlaps, wanted, stuff, self.short)
-        shown = prominent(entities, stuff, self.selection.all_entities)
-        self.standing = np.flatnonzero(wanted & shown & (self.short or self.selection.all_entities))
+            wanted = describer.distinct(entities, overlaps, wanted & sure if self.short else wanted)
         candidates = candidates[wanted[candidates.pairs].all(1)]
-        if self.short:
-            return self.describer(candidates, entities)
-        relations = self.describer.ranked(candidates, entities)
-        return relations[: self._count(relations.scores)]
+        self.standing = np.flatnonzero(wanted & sure & every)
+        if not self.short:
+            relations = describer.ranked(candidates, entities)
+            return relations[: self._count(relations.scores)]
+        relations = describer(candidates, entities)
+        if not every:
+            self.standing = describer.prominent(entities, wanted, len(relations.ends())).nonzero()[
+                0
+            ]
+        return relations
 
     def _count(self, scores: np.ndarray) -> int:
         """How many of the falling `scores` to keep."""

@@ -10,23 +10,24 @@ from mmsgg.inference.selection import SelectingDecoder, Selection
 
 NAMES = "person", "horse", "pony", "hat", "shirt", "shoe", "sky", "tree"
 PREDICATES = "on", "riding", "wearing", "above", "under"
-WORDS = Vocabulary(NAMES, PREDICATES, ("sky",))
+MANY = tuple(map(str, range(30)))
+WORDS = Vocabulary(NAMES + MANY, PREDICATES + MANY, ("sky",))
 RIDER, HORSE = ("person", 0.7, (0.3, 0.1, 0.5, 0.6)), ("horse", 0.7, (0.2, 0.4, 0.8, 0.9))
 
 
-def describe(things, chances, **options):
+def describe(things, chances, words=WORDS, **options):
     """The triplets and standing entities, for (name, score, corners) and {(s, p, o): chance}."""
     names, scores, boxes = map(np.array, zip(*things, strict=True))
     extents = np.c_[(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]]
     labels = np.array([NAMES.index(name) for name in names])
-    logits = np.full((len(things), len(things), len(PREDICATES)), -20.0)
+    logits = np.full((len(things), len(things), len(words.predicates)), -20.0)
     for (subject, predicate, object_), chance in chances.items():
         logits[subject, object_, PREDICATES.index(predicate)] = np.log(chance / (1 - chance))
     pairs = np.argwhere(np.ones(logits.shape[:2]))
     candidates = Relations(pairs=pairs, logits=logits[tuple(pairs.T)], weights=np.ones(len(pairs)))
-    select = SelectingDecoder(GraphDecoder(), Selection(**options), WORDS, calibrated=True)
+    select = SelectingDecoder(GraphDecoder(), Selection(**options), words, calibrated=True)
     entities = Columns(labels=labels, scores=scores, extents=extents)
-    found = select(candidates, entities, box_overlaps(boxes), np.ones(len(PREDICATES)))
+    found = select(candidates, entities, box_overlaps(boxes), np.ones(1))
     assert (np.diff(found.scores) <= 0).all()
     triplets = zip(found.pairs.tolist(), found.labels, strict=True)
     return [(s, PREDICATES[p], o) for (s, o), p in triplets], select.standing.tolist()
@@ -74,5 +75,14 @@ def test_a_hat_has_one_wearer():
 
 def test_a_prominent_thing_stands_alone_and_a_small_one_only_on_request():
     things = [HORSE, small("hat", 0.9), ("sky", 0.9, (0, 0, 1, 0.4)), small("tree", 0.1, 0.01)]
-    assert describe(things, {}) == ([], [0])
-    assert describe(things, {}, all_entities=True)[1] == [0, 1, 2]
+    things += [small("person", 0.5), small("shirt", 0.5 + 0.02), small("shoe", 0.5 - 0.02)]
+    clothes = {(4, "wearing", 5): 0.9, (4, "wearing", 6): 0.8}
+    assert describe(things, clothes) == ([*clothes], [0])
+    assert describe(things, clothes, all_entities=True)[1] == [0, 1, 2, 4, 5, 6]
+
+
+def test_a_short_list_gets_what_it_asks_for():
+    things = [RIDER, ("horse", 0.1, HORSE[2]), small("tree", 0.9, 0.1)]
+    chances = {(0, "riding", 1): 0.25}
+    assert describe(things, chances) == ([], [0])
+    assert describe(things, chances, Vocabulary(NAMES, PREDICATES)) == ([*chances], [0, 1, 2])

@@ -82,4 +82,5 @@ def _pools(donor: Source) -> dict[str, Tensor]:
 
 
 def _kind(word: str, pools: dict[str, Tensor]) -> str | None:
-    return next((k for k in (english.usual(word), english.implied(word)) if k in pools), None)
+    kinds = english.usual(word), english.implied(word), english.kind(word) == "action" and "hold"
+    return next((kind for kind in kinds if kind and kind in pools), None)

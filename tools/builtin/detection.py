@@ -1,6 +1,6 @@
 """Trains the `Calibrator` on labelled photographs."""
 
-from collections import Counter
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -25,33 +25,29 @@ from mmsgg.models.layout.owl_vit import Patches
 BATCH, DROPOUT = 8, 0.3
 POOL = 400  # The best (box, name) pairs of an image, among which NMS is followed.
 # A name gains up to this in its logit, as its count in the labels goes from rare to common.
-COMMON_GAIN, RARE, COMMON = 1.0, 30, 3000
+COMMON_GAIN, RARE, COMMON = 0.5, 30, 3000
+# A name with this count may be in every photograph, and any in the least share of them. It loses
+# what it takes to keep its logit below FOUND in the rest. An unlisted name loses the USUAL amount.
+EVERYWHERE, LEAST_SHARE, FOUND, USUAL_LOSS = 10_000, 0.005, -2.3, 0.8
+SYNONYMS = 0.87  # The least cosine between two words for one thing.
 # Of what the patches teach, the rest is the quirks of a few hundred photographs.
 PARTICULAR_SHARE = 0.8
 
 
 class Photographs(NamedTuple):
-    """The best patches of each photograph, as `Calibrator` takes them, and their `targets`."""
+    """Each photograph's best `patches`, their `targets`, and each reference's highest logit."""
 
-    tokens: Tensor
-    corners: Tensor
-    logits: Tensor
-    rival: Tensor
+    patches: Patches
     targets: Tensor
+    peaks: Tensor
 
 
 def name_calibrator(
-    calibrator: Calibrator, anchors: tuple[str, ...], references: list[str], counts: Counter[str]
+    calibrator: Calibrator, anchors: tuple[str, ...], references: list[str]
 ) -> None:
-    """Gives the calibrator its names. `counts` says how often labels use each."""
-    assert len(references) <= len(calibrator.references), "raise num_references"
-    references = (2 * references)[: len(calibrator.references)]  # Repeats fill any spare rows.
-    used = torch.tensor([max(float(counts[name]), RARE) for name in references]).clamp(max=COMMON)
+    """Gives the calibrator its names."""
     calibrator.anchors.copy_(torch.tensor(embed(anchors)))
     calibrator.references.copy_(torch.tensor(embed(tuple(references))))
-    calibrator.commonness.copy_(
-        COMMON_GAIN * (used / RARE).log() / torch.tensor(COMMON / RARE).log()
-    )
 
 
 @torch.no_grad()
@@ -65,15 +61,14 @@ def read_photographs(model: SceneGraphModel, labels: Annotations, cache: Path) -
             if not (stored := cache / f"{path.name}.safetensors").exists():
                 save_file({"tokens": _tokens(model, image).half()}, stored)
         patches: Patches = detector.encoder.patches(load_file(stored)["tokens"].float())
-        patches = patches.best(anchors := detector.calibrator.anchors, detector.num_queries)
+        peaks = patches.logits(detector.calibrator.references).amax(1)
+        patches = patches.best(detector.calibrator.anchors, detector.num_queries)
         true = torch.tensor([entity.bbox for entity in entities]).view(-1, 4) / size
         classes = torch.tensor([names.index(entity.label) for entity in entities]).long()
         targets = hit_targets(best_overlaps(patches.corners[0], true, classes, len(names)))
-        rival = patches.logits(detector.calibrator.references).amax(2, keepdim=True)
-        rows.append(
-            (patches.tokens, patches.corners, patches.logits(anchors), rival, targets[None])
-        )
-    return Photographs(*map(torch.cat, zip(*rows, strict=True)))
+        rows.append((*patches, targets[None], peaks))
+    *parts, targets, peaks = map(torch.cat, zip(*rows, strict=True))
+    return Photographs(Patches(*parts), targets, peaks)
 
 
 def _tokens(model: SceneGraphModel, image: Image.Image) -> Tensor:
@@ -83,21 +78,38 @@ def _tokens(model: SceneGraphModel, image: Image.Image) -> Tensor:
         return encoder.tokens(((pil_to_tensor(resized) - settings.mean) / settings.std)[None])
 
 
-def train_calibrator(calibrator: Calibrator, data: Photographs) -> None:
+def name_gains(peaks: Tensor, counts: Tensor) -> Tensor:
+    """What to add to each reference's logit, from its `counts` in the labels and its `peaks`.
+
+    No photograph is labelled with "harp", but a harp cannot be in a tenth of them.
+    """
+    share = (counts / EVERYWHERE).clamp(LEAST_SHARE, 1)
+    rank = (share * (len(peaks) - 1)).round().long()
+    excess = (peaks.sort(0, descending=True).values.gather(0, rank[None])[0] - FOUND).clamp(min=0)
+    common = (counts.clamp(RARE, COMMON) / RARE).log() / math.log(COMMON / RARE)
+    return COMMON_GAIN * common - excess + USUAL_LOSS
+
+
+def train_calibrator(calibrator: Calibrator, data: Photographs, counts: Tensor) -> None:
     """The general part learns first and alone, since most names have nothing else."""
-    parts = (each.split(BATCH) for each in (data.corners, data.logits, data.rival))
-    seen = torch.cat([clues(*each) for each in zip(*parts, strict=True)])
-    weights, gains = calibrator.read(calibrator.anchors)
+    # "Television" is as common as "tv".
+    counts = (counts * (calibrator.references @ calibrator.references.T > SYNONYMS)).amax(1)
+    calibrator.gains.copy_(name_gains(data.peaks, counts))
+    tokens, corners = data.patches[:2]
+    batches = map(Patches._make, zip(*(each.split(BATCH) for each in data.patches), strict=True))
+    anchors = calibrator.anchors
+    seen = torch.cat([clues(b.corners, *calibrator.levelled(b, anchors)) for b in batches])
+    shares = calibrator.shares(anchors)
 
     def general(batch: Tensor) -> Tensor:
-        return calibrator.general(data.corners[batch], seen[batch]) + gains
+        return calibrator.general(corners[batch], seen[batch])
 
     _fit([calibrator.clues, calibrator.size, calibrator.change], general, data, 4, 1e-2, 0.0)
     base = torch.cat([general(batch) for batch in torch.arange(len(seen)).split(BATCH)])
 
     def both(batch: Tensor) -> Tensor:
-        tokens = F.dropout(data.tokens[batch], DROPOUT)
-        return base[batch] + calibrator.particular(tokens, data.corners[batch]) @ weights.T
+        dropped = F.dropout(tokens[batch], DROPOUT)
+        return base[batch] + calibrator.particular(dropped, corners[batch]) @ shares.T
 
     outputs = [calibrator.shared, calibrator.classes]
     _fit([calibrator.appearance, calibrator.place, *outputs], both, data, 6, 2e-3, 0.05)
@@ -114,12 +126,12 @@ def _fit(
     lr: float,
     weight_decay: float,
 ) -> None:
-    module, steps = nn.ModuleList(layers).requires_grad_(), epochs * len(data.logits) // BATCH + 20
+    module, steps = nn.ModuleList(layers).requires_grad_(), epochs * len(data.targets) // BATCH + 20
     optimiser = torch.optim.AdamW(module.parameters(), lr, weight_decay=weight_decay)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, lr, steps + 1, pct_start=0.1)
-    for batch in torch.randint(len(data.logits), (steps, BATCH)):
+    for batch in torch.randint(len(data.targets), (steps, BATCH)):
         logits = logits_of(batch)
-        weights = _survives(logits.detach(), data.corners[batch])
+        weights = _survives(logits.detach(), data.patches.corners[batch])
         loss = F.binary_cross_entropy_with_logits(
             logits, data.targets[batch], weights, reduction="sum"
         )

@@ -24,6 +24,14 @@ REWORDED = {
     **{"lay instr": "lie on", "cut instr": "cut with", "eat instr": "eat with", "read obj": "read"},
     "drink instr": "drink with",
 }
+#: Where labels give every verb that holds, the first goes without saying beside any of the others.
+SAID_BY = {
+    **dict.fromkeys(("sit on", "straddle", "stand on", "jump", "race"), ("ride", "drive")),
+    **dict.fromkeys(
+        ("look at", "watch", "inspect"), ("ride", "hold", "carry", "use", "eat", "hit")
+    ),
+    "hold": ("ride", "sit on", "drive", "fly", "talk on", "use", "walk"),
+}
 
 
 def _listed(text: str) -> list[str]:
@@ -109,11 +117,14 @@ class Source:
         first, free = len(self.names), ~np.eye(len(kept), dtype=bool)
         self.names += names[kept].tolist()
         self.boxes.append(bbox_xyxy_to_cxcywh(corners[kept] / size.clamp(min=1e-6).repeat(2)))
-        said = {(number[r.subject], number[r.object], r.predicate) for r in graph.relations}
+        said = {
+            (number[r.subject], number[r.object], REWORDED.get(r.predicate, r.predicate))
+            for r in graph.relations
+        }
         for subject, object_, predicate in sorted(said):
             free[subject, object_] = False
-            if subject != object_:
-                predicate = REWORDED.get(predicate, predicate)
+            told = any((subject, object_, verb) in said for verb in SAID_BY.get(predicate, ()))
+            if subject != object_ and (self.exclusive or not told):
                 self.related.append((first + subject, first + object_, predicate))
                 self.triplets[
                     self.names[first + subject], predicate, self.names[first + object_]

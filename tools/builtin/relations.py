@@ -17,15 +17,18 @@ from mmsgg.models.layout.prior import NAME_DIMS, PairPrior
 
 from .labels import Source, Things
 
-BATCH, LR, WEIGHT_DECAY = 384, 4e-3, 0.1
+BATCH, LR, WEIGHT_DECAY = 384, 4e-3, 0.6
 NEGATIVES = 2  # Unrelated pairs drawn for each related one.
 SWAP = 0.25  # How often a name gives way to one like it.
 BLIND = 0.3  # How often the second network does not see a name.
 NOISE, JITTER = 0.015, 0.05  # On the names' embeddings, and on boxes as a share of their size.
+MIRROR = 0.5
 UNLISTED = -3.0  # Added to the logit of a predicate that a source's labels lack.
-# In the general and in VRD's style: a predicate's probability is multiplied by (common / share) to
-# this power, for a share of the labels from rare to common.
-BOOST_POWERS, RARE, COMMON = (0.5, 0.7), 1e-3, 0.02
+# A predicate's probability is multiplied by (common / share) to a power, for a share of the labels
+# from rare to common. The powers are for actions and for other predicates, in each style.
+BOOST_POWERS, RARE, COMMON = ((0.6, 0.0), (0.6, 0.3)), 1e-3, 0.02
+# HICO-DET's images were searched for by verb, so its people do more than people usually do.
+SEARCHED_FOR = -0.7
 
 
 class Examples:
@@ -41,6 +44,7 @@ class Examples:
         alike = [[ids[each] for each in things.alike.get(name, [name])] for name in self.names]
         self.alike = torch.tensor([np.resize(each, 120).tolist() for each in alike])
         self.listed = torch.zeros(len(sources), len(learnt), dtype=torch.bool)
+        self.lateral = torch.tensor(["left" in name or "right" in name for name in learnt])
         self.odds = torch.zeros(len(sources))
         triplets, related, unrelated, labels = [], [], [], []
         for index, source in enumerate(sources):
@@ -131,10 +135,12 @@ def train_prior(prior: PairPrior, sources: Sequence[Source], things: Things, ste
     # Related pairs were drawn often. Make them as rare as they are in VRD.
     prior.places.output.bias[-1] += examples.odds[0] + np.log(NEGATIVES)
     sources_of, predicates = examples.triplets.rows[:, 0], examples.triplets.rows[:, 3]
-    for style, power in enumerate(BOOST_POWERS):
+    actions = torch.tensor([english.kind(english.key(name)) == "action" for name in learnt])
+    for style, powers in enumerate(BOOST_POWERS):
         weights = examples.triplets.shares * ((sources_of == 0) | (style == 0))
         shares = predicates.bincount(weights / weights.sum(), len(learnt))
-        prior.boosts[style] = power * (COMMON / shares.clamp(RARE, COMMON)).log()
+        boosts = torch.where(actions, *powers) * (COMMON / shares.clamp(RARE, COMMON)).log()
+        prior.boosts[style] = boosts.where(rivals, SEARCHED_FOR)
 
 
 def _varied(names: Tensor, sources: Tensor, examples: Examples) -> tuple[Tensor, Tensor]:
@@ -174,6 +180,9 @@ def _places_loss(prior: PairPrior, named: Tensor, examples: Examples) -> Tensor:
     names, style = _varied(examples.labels[entities], sources[:, 0], examples)
     boxes = examples.boxes[entities]
     boxes = boxes + JITTER * torch.randn_like(boxes) * boxes[..., 2:].repeat(1, 1, 2)
+    mirrored = torch.rand(len(boxes)) < MIRROR
+    mirrored[: len(rows)] &= ~examples.lateral[rows[:, 3]]
+    boxes[mirrored, :, 0] *= -1  # Only differences of positions are read.
     ends = F.embedding(names, named)
     with torch.no_grad():
         logits = prior.by_words(*ends.unbind(1), style)

@@ -161,10 +161,14 @@ def inverse(word: str) -> str | None:
 
 
 def active(text: str) -> str | None:
-    """The key of "hold" for "held by", and None for a predicate that is not passive."""
-    *verb, last = _words(text) or [""]
-    passive = last == "by" and verb and not verb[0].endswith(("ing", "s"))
-    return key(" ".join(verb)) if passive and key(verb[0]) != verb[0] else None
+    """The key of "hold" for "held by" or "held in", and None if a predicate is not passive."""
+    verb, *rest = _words(text) or [""]
+    participle = key(verb) != verb and not verb.endswith(("ing", "s", "e", "y"))
+    if not participle or is_posture(key(verb)) or not rest:
+        return None
+    if rest[-1] == "by":
+        return key(" ".join([verb, *rest[:-1]]))
+    return key(verb) if verb in ("worn", "held", "carried") else None
 
 
 def split(word: str) -> tuple[str, str | None]:

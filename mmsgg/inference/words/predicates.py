@@ -12,6 +12,7 @@ from mmsgg.inference.words.vocabulary import own_rows, shipped
 # All are below 1, so that the learnt word wins where a vocabulary has both.
 SYNONYM, SAME_VERB, SAME_PREPOSITION = 0.9, 0.3, 0.05
 NEAR_SYNONYM = 0.3  # To a word that was learnt too.
+INVERSE = 0.5  # From the inverse of a word, where the list lacks that.
 # What a side that the boxes show adds to the learnt probability. Whoever names a side wants it,
 # but most long lists have above and under, where they would crowd out everything else.
 ASKED_FOR, IN_PASSING, LONG_LIST = 0.25, 0.001, 10
@@ -39,11 +40,12 @@ def listed(learnt: str) -> list[str]:
 
 @lru_cache(maxsize=16)
 def meanings(predicates: tuple[str, ...], learnt_text: str) -> Meanings:
-    """A predicate's meaning depends on the others only for sides, and if they are VRD's 70."""
+    """A predicate's meaning depends on the others only for sides, inverses and VRD's own list."""
     learnt = listed(learnt_text)
     columns = {english.key(name): column for column, name in enumerate(learnt)}
     given, own = ({*map(english.key, names)} for names in (predicates, shipped("vrd").predicates))
     vrd_style = len(given & own) > 0.8 * len(given | own)
+    usual = {*map(english.usual, given)}
     blend = np.zeros((len(predicates), 2 * len(learnt) + 1), np.float32)
     sides = np.zeros(len(predicates), np.int64)
     for row, text in enumerate(predicates):
@@ -53,6 +55,13 @@ def meanings(predicates: tuple[str, ...], learnt_text: str) -> Meanings:
             continue
         for each, reverse, share in _parts(text, columns):
             blend[row, columns[each] + reverse * len(learnt)] = share
+        # Without "has" in the list, "ear of dog" is the only way to say "dog has ear".
+        if (
+            (other := english.inverse(word)) in columns
+            and word == english.usual(word)
+            and other not in usual
+        ):
+            blend[row, len(learnt) + columns[other]] = INVERSE
         if side := english.side(word):
             sides[row] = 1 + english.SIDES.index(side)
             passing = side in ("above", "under") and len(predicates) >= LONG_LIST

@@ -1,11 +1,16 @@
 """Turns OWL-ViT's logits into the chance that a person would draw that box under that name."""
 
+from typing import TYPE_CHECKING
+
 import torch
 import torch.nn.functional as F
 from mmdet.structures.bbox import bbox_overlaps
 from torch import Tensor, nn
 
 from mmsgg.models.layout.refiner import PIVOT
+
+if TYPE_CHECKING:
+    from mmsgg.models.layout.owl_vit import Patches
 
 CLUES, CLUE_DIMS, PATCH_DIMS = 6, 12, 64
 # A name shares in what was learnt for another from the first cosine on, and fully from the second.
@@ -21,7 +26,7 @@ class Calibrator(nn.Module):
     """
 
     references: Tensor
-    commonness: Tensor
+    gains: Tensor
     anchors: Tensor
     caution: Tensor
 
@@ -39,32 +44,30 @@ class Calibrator(nn.Module):
             nn.init.zeros_(layer.bias)
         # Everyday names. A box that one of them fits better is less likely to be what is asked for.
         self.register_buffer("references", torch.zeros(num_references, text_dims))
-        # What each adds to a logit for being a usual word for its thing.
-        self.register_buffer("commonness", torch.zeros(num_references))
+        # What each adds to its logit. OWL-ViT rates "pool table" as highly as "table" on any table.
+        self.register_buffer("gains", torch.zeros(num_references))
         self.register_buffer("anchors", torch.zeros(num_anchors, text_dims))
         # How much of `Trust`'s least share to hold back, since this part is good as it is.
         self.register_buffer("caution", torch.zeros(()))
 
-    def forward(
-        self, tokens: Tensor, corners: Tensor, logits: Tensor, rival: Tensor, names: Tensor
-    ) -> Tensor:
-        """Calibrated logits [B, N, C].
+    def forward(self, patches: "Patches", names: Tensor) -> Tensor:
+        """Calibrated logits [B, N, C] for the embeddings `names` [C, text_dims]."""
+        general = self.general(
+            patches.corners, clues(patches.corners, *self.levelled(patches, names))
+        )
+        return general + self.particular(patches.tokens, patches.corners) @ self.shares(names).T
 
-        Args:
-            tokens, corners: [B, N, D] and [B, N, 4], of each patch.
-            logits: [B, N, C] OWL-ViT's own.
-            rival: [B, N, 1] each patch's best own logit for any of `references`.
-            names: [C, text_dims].
-        """
-        weights, gains = self.read(names)
-        general = self.general(corners, clues(corners, logits, rival))
-        return general + self.particular(tokens, corners) @ weights.T + gains
+    def levelled(self, patches: "Patches", names: Tensor) -> tuple[Tensor, Tensor]:
+        """The names' logits [B, N, C], and each patch's best [B, N, 1] among the references. Both
+        include the gains: a name takes that of its nearest reference, if that is near enough."""
+        closeness, nearest = _closeness(names, self.references, *SAME).max(1)
+        rival = (patches.logits(self.references) + self.gains).amax(2, keepdim=True)
+        return patches.logits(names) + closeness * self.gains[nearest], rival
 
-    def read(self, names: Tensor) -> tuple[Tensor, Tensor]:
-        """Each name's share [C, num_anchors] in each anchor, and its gain [C] for being common."""
+    def shares(self, names: Tensor) -> Tensor:
+        """[C, num_anchors] each name's share in what was learnt for each anchor."""
         weights = _closeness(names, self.anchors, *ALIKE)
-        gains = (_closeness(names, self.references, *SAME) * self.commonness).amax(1)
-        return weights / weights.sum(1, keepdim=True).clamp(min=1), gains
+        return weights / weights.sum(1, keepdim=True).clamp(min=1)
 
     def general(self, corners: Tensor, clues: Tensor) -> Tensor:
         """[B, N, C] the logits that follow from `clues` [B, N, C, CLUES]."""

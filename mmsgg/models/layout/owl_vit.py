@@ -86,11 +86,7 @@ class OwlViT(BaseModule):
 
     def calibrated(self, patches: Patches, names: Tensor) -> Tensor:
         """The logits [B, N, C] of `names`, before any refining."""
-        logits = patches.logits(names)
-        if self.calibrator is None:
-            return logits
-        rival = patches.logits(self.calibrator.references).amax(2, keepdim=True)
-        return self.calibrator(patches.tokens, patches.corners, logits, rival, names)
+        return self.calibrator(patches, names) if self.calibrator else patches.logits(names)
 
     def refine(self, tokens: Tensor, corners: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
         """Features [B, N, D], and what to add to the logits of the model's own classes, for which

@@ -51,6 +51,8 @@ def test_no_two_of_vrds_predicates_share_a_key():
         ("alongside", ["near", "next to"]),
         ("held by", ["~hold"]),
         ("ridden by", ["~ride"]),
+        ("held in", ["~hold"]),
+        ("parked by", ["near", "next to"]),
         ("perched on", ["sit on"]),
         ("sitting beside", ["sit next to"]),
         ("stacked on", ["on"]),
@@ -67,6 +69,11 @@ def test_a_word_draws_on_those_like_it(text, expected):
 def test_a_learnt_word_beats_its_stand_ins():
     blend = meanings(("hold", "grasping", "sit on", "sitting in"), LEARNT).blend.max(1)
     assert blend[0] == blend[2] == 1 > blend[1] == blend[3]
+
+
+def test_a_word_speaks_for_its_inverse_only_where_the_list_lacks_that():
+    assert reading("of", "of, has") == ["of", "~has"]
+    assert meanings(("of", "having"), "of, has").blend[0].tolist() == [1, 0, 0, 0, 0]
 
 
 def test_sides_are_familiar_without_having_been_learnt():
