@@ -84,15 +84,15 @@ class Describer:
         scene = (entities.extents[:, 2:].prod(1) > WHOLE_IMAGE) & ~self.stuff[entities.labels]
         return entities.scores > least * (1 + scene)
 
-    def prominent(self, entities: Columns, among: np.ndarray, related: int) -> np.ndarray:
+    def prominent(self, entities: Columns, among: np.ndarray, related: np.ndarray) -> np.ndarray:
         """[N] the entities that stay without a relation: those that were asked for, the large and
-        sure things, and the best few if fewer are `related`."""
+        sure things, and the best few if fewer are among the `related`."""
         if self.asked:
             return among
         things = among & ~self.stuff[entities.labels]
         weights = things * entities.scores * entities.extents[:, 2:].prod(1) ** 0.5
         rank = np.argsort(np.argsort(-weights, kind="stable"))
-        return things & ((weights > PROMINENT) | (rank < FEW - related))
+        return things & ((weights > PROMINENT) | (rank < FEW - things[related].sum()))
 
     def __call__(self, candidates: Relations, entities: Columns) -> Relations:
         """The relations to tell, by falling score."""

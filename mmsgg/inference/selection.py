@@ -197,9 +197,7 @@ class SelectingDecoder:
             return relations[: self._count(relations.scores)]
         relations = describer(candidates, entities)
         if not every:
-            self.standing = describer.prominent(entities, wanted, len(relations.ends())).nonzero()[
-                0
-            ]
+            self.standing = describer.prominent(entities, wanted, relations.ends()).nonzero()[0]
         return relations
 
     def _count(self, scores: np.ndarray) -> int:
