@@ -6,12 +6,10 @@ Collections:
       Architecture: [OWL-ViT, DN-DETR, Mask2Former]
     README: configs/layout/README.md
 
-# The weights are the built-in model's trained part; docs/built-in-model.md has its scores.
 Models:
   - Name: layout_owl_finetune
     In Collection: Layout
     Config: configs/layout/layout_owl_finetune.py
-    Weights: mmsgg/builtin/model.safetensors
   - Name: layout_r50_psg
     In Collection: Layout
     Config: configs/layout/layout_r50_psg.py

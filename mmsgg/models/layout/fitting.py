@@ -28,6 +28,7 @@ MIN_STEPS = 300  # So that a handful of images is learnt too.
 SMOKE_STEPS = 10
 FOLDS = 5
 ENOUGH_PAIRS = 5000  # Held-out pairs, after which no further fold is fitted.
+NOISE = 0.5  # A loss's relative error, times the square root of the held-out relations.
 MOVES = 0.0, 0.25, 0.5, 1.0
 SHARES = 0.0, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98, 1.0
 
@@ -89,13 +90,14 @@ class Fitting:
     def _cross_validate(
         self, layout: Layout, dataset: Any, trained: bool, guess: Guess | None
     ) -> tuple[float, float | None]:
-        """The move and the share under which held-out labels are most likely."""
+        """The most cautious move and share under which held-out labels are about as likely as any."""
         moves, shares = MOVES if trained else MOVES[-1:], SHARES if guess else SHARES[:1]
         losses, count, trial = (
             torch.zeros(len(moves), len(shares)),
             0,
             deepcopy(layout).cpu().eval(),
         )
+        true = 0
         for fold in range(FOLDS):
             own = dataset.annotations
             held_out = (own.graph(i, masks=False) for i in range(fold, len(own), FOLDS))
@@ -104,6 +106,7 @@ class Fitting:
             if not (len(test) and len(train.true)):
                 continue
             fitted, rows = self._fitted(layout, train), test.sample(2 * ENOUGH_PAIRS)
+            true += int(rows[2].sum())
             guessed = guess(*rows[:2]) if guess else torch.full_like(rows[2], torch.nan)
             for row, move in enumerate(moves):
                 trial.load_state_dict(_moved(layout, fitted, move))
@@ -117,7 +120,9 @@ class Fitting:
                 break
         if not count:
             return 1.0, None
-        row, column = divmod(int(losses.argmin()), len(shares))
+        good = losses <= losses.min() * (1 + NOISE / max(true, 1) ** 0.5)
+        column = int(good.any(0).nonzero().max())
+        row = int(good[:, column].nonzero().min())
         if guess:
             print_log(f"The built-in model keeps a share of {shares[column]:.0%}", "current")
         return moves[row], shares[column] if guess else None

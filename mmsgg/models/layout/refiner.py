@@ -61,5 +61,7 @@ class Trust(nn.Module):
     def forward(self, caution: Tensor | float = 0.0) -> Tensor:
         """Each class's share [C]. A `caution` of 1 leaves none to classes that OWL-ViT knows."""
         doubt = (PIVOT - self.totals / self.counts.clamp(min=1)) / (PIVOT - UNKNOWN)
+        # A few images may show only poor examples of a class that it does know.
+        doubt = (doubt - caution / 2) / (1 - caution / 2)
         least = self.least * (1 - caution)
         return least + (1 - least) * doubt.clamp(0, 1)
