@@ -23,7 +23,8 @@ from mmsgg.models.transfers import upload
 from mmsgg.registry import MODELS
 
 HIT_IOU, HIT_SOFTNESS = 0.5, 0.05
-HALF_CAUTION = 200  # With this many training images, the refiner gets half of its usual trust.
+# The refiner gets none of its usual trust up to the first number of images, and half at the second.
+FEW_IMAGES, HALF_TRUST = 50, 250
 
 
 @MODELS.register_module()
@@ -58,9 +59,8 @@ class OwlViTAdapter(TrainingAdapter):
 
     def prepare(self, dataset: Any, start: TrainingStart) -> None:
         if self.detector.calibrator:
-            self.detector.calibrator.caution.clamp_(
-                max=HALF_CAUTION / (HALF_CAUTION + len(dataset))
-            )
+            beyond = max(len(dataset) - FEW_IMAGES, 0) / (HALF_TRUST - FEW_IMAGES)
+            self.detector.calibrator.caution.clamp_(max=1 / (1 + beyond))
 
     def queries(self, inputs: Tensor, samples: SampleList) -> Queries:
         """A `vocabulary` on the samples, the same for all, replaces the model's own classes."""

@@ -90,7 +90,7 @@ class Fitting:
     def _cross_validate(
         self, layout: Layout, dataset: Any, trained: bool, guess: Guess | None
     ) -> tuple[float, float | None]:
-        """The most cautious move and share under which held-out labels are about as likely as any."""
+        """The most cautious move and share that fit held-out labels about as well as any."""
         moves, shares = MOVES if trained else MOVES[-1:], SHARES if guess else SHARES[:1]
         losses, count, trial = (
             torch.zeros(len(moves), len(shares)),
