@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from mmdet.structures.bbox import bbox_overlaps
 from PIL import Image
 from rich.progress import track
 from safetensors.torch import load_file, save_file
@@ -18,12 +17,11 @@ from mmsgg.graph import Annotations
 from mmsgg.inference.words.text import embed
 from mmsgg.models import SceneGraphModel
 from mmsgg.models.accelerate.precision import fast_mode
-from mmsgg.models.layout.adapter import best_overlaps, hit_targets
+from mmsgg.models.layout.adapter import best_overlaps, hit_targets, survivors
 from mmsgg.models.layout.calibrator import Calibrator, clues
 from mmsgg.models.layout.owl_vit import Patches
 
 BATCH, DROPOUT = 8, 0.3
-POOL = 400  # The best (box, name) pairs of an image, among which NMS is followed.
 # A name gains up to this in its logit, as its count in the labels goes from rare to common.
 COMMON_GAIN, RARE, COMMON = 0.5, 30, 3000
 # A name with this count may be in every photograph, and any in the least share of them. It loses
@@ -131,7 +129,7 @@ def _fit(
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, lr, steps + 1, pct_start=0.1)
     for batch in torch.randint(len(data.targets), (steps, BATCH)):
         logits = logits_of(batch)
-        weights = _survives(logits.detach(), data.patches.corners[batch])
+        weights = survivors(logits.detach(), data.patches.corners[batch])
         loss = F.binary_cross_entropy_with_logits(
             logits, data.targets[batch], weights, reduction="sum"
         )
@@ -141,15 +139,3 @@ def _fit(
         optimiser.step()
         schedule.step()
     module.requires_grad_(False)
-
-
-def _survives(logits: Tensor, corners: Tensor) -> Tensor:
-    """[B, N, C] 1 where NMS keeps a pair and 0 where it drops one, and 0.3 outside the pool.
-
-    Users see only the survivors. Counting all would favour large things, which many patches find.
-    """
-    pool, classes = logits.flatten(1).topk(POOL).indices, logits.shape[2]
-    boxes, labels = corners.take_along_dim(pool[..., None] // classes, 1), pool % classes
-    twins = (bbox_overlaps(boxes, boxes) > 0.5) & (labels[:, :, None] == labels[:, None])
-    weights = torch.full_like(logits, 0.3).flatten(1)
-    return weights.scatter_(1, pool, (~twins.triu(1).any(1)).float()).view_as(logits)

@@ -22,6 +22,7 @@ from mmsgg.models.structures import Queries, TrainingStart
 from mmsgg.models.transfers import upload
 from mmsgg.registry import MODELS
 
+POOL = 400  # The best (box, class) pairs of an image, among which training follows NMS.
 HIT_IOU, HIT_SOFTNESS = 0.5, 0.05
 # The refiner gets none of its usual trust up to the first number of images, and half at the second.
 FEW_IMAGES, HALF_TRUST = 50, 250
@@ -116,7 +117,12 @@ class OwlViTAdapter(TrainingAdapter):
             )
         if self.detector.training:
             self.detector.trust.observe(own, best > HIT_IOU)
-        total = F.binary_cross_entropy_with_logits(logits, hit_targets(best), reduction="sum")
+        weights = None
+        if self.detector.calibrator:  # It has learnt so, and the refiner must not undo that.
+            weights = survivors(logits.detach(), bbox_cxcywh_to_xyxy(queries.boxes))
+        total = F.binary_cross_entropy_with_logits(
+            logits, hit_targets(best), weights, reduction="sum"
+        )
         return {"loss_cls": self.loss_weight * total / shared_count(len(samples), logits)}
 
     def output_layers(self) -> list[nn.Linear]:
@@ -133,3 +139,15 @@ def best_overlaps(corners: Tensor, true: Tensor, labels: Tensor, num_classes: in
 def hit_targets(overlaps: Tensor) -> Tensor:
     """Near 1 where an IoU counts as a hit, and near 0 where it does not."""
     return ((overlaps - HIT_IOU) / HIT_SOFTNESS).sigmoid() * (overlaps > 0)
+
+
+def survivors(logits: Tensor, corners: Tensor) -> Tensor:
+    """[B, N, C] 1 where NMS keeps a pair and 0 where it drops one, and 0.3 outside the pool.
+
+    Users see only the survivors. Counting all would favour large things, which many patches find.
+    """
+    pool, classes = logits.flatten(1).topk(min(POOL, logits[0].numel())).indices, logits.shape[2]
+    boxes, labels = corners.take_along_dim(pool[..., None] // classes, 1), pool % classes
+    twins = (bbox_overlaps(boxes, boxes) > 0.5) & (labels[:, :, None] == labels[:, None])
+    weights = torch.full_like(logits, 0.3).flatten(1)
+    return weights.scatter_(1, pool, (~twins.triu(1).any(1)).float()).view_as(logits)

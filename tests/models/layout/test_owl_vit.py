@@ -74,19 +74,22 @@ def test_fine_tuning_a_model_file_embeds_the_names_anew(hub, tmp_path):
     torch.testing.assert_close(stored.weights["detector.encoder.names"], expected)
 
 
-def test_every_query_on_an_entity_learns_its_class():
-    adapter, truth = build(owl_config().model).adapter, sample("a", 1, shape=(100, 100))
+@pytest.mark.parametrize(("calibrated", "learning"), [(False, [0, 1]), (True, [1])])
+def test_a_query_on_an_entity_learns_its_class_unless_nms_drops_it(calibrated, learning):
+    cfg = owl_config()
+    cfg.model.detector.calibrator = cfg.model.detector.calibrator if calibrated else None
+    adapter, truth = build(cfg.model).adapter, sample("a", 1, shape=(100, 100))
     truth.gt_instances.bboxes, truth.gt_instances.labels[0] = torch.tensor([[0, 0, 50.0, 50]]), 2
     corners = torch.tensor(
         [[0, 0, 0.5, 0.48], [0, 0, 0.4, 0.5], [0, 0, 0.5, 0.22], [0.6, 0.6, 1, 1]]
     )
     boxes = bbox_xyxy_to_cxcywh(corners)[None]
-    logits = torch.zeros(1, 4, 6, requires_grad=True)
+    logits = torch.tensor([-1.0, 0, -2, -3])[None, :, None].repeat(1, 1, 6).requires_grad_()
     found = adapter.loss(
         Queries(logits, logits.sigmoid(), boxes, raw=(logits, logits.detach())), [], [], [truth]
     )
     sum(found.values()).backward()
-    assert (logits.grad[0] < 0).nonzero().tolist() == [[0, 2], [1, 2]]
+    assert (logits.grad[0] < 0).nonzero().tolist() == [[query, 2] for query in learning]
 
 
 def test_prediction_trusts_training_fully_only_where_owl_vit_did_not_know_the_class():
