@@ -84,7 +84,7 @@ def test_a_query_on_an_entity_learns_its_class_unless_nms_drops_it(calibrated, l
         [[0, 0, 0.5, 0.48], [0, 0, 0.4, 0.5], [0, 0, 0.5, 0.22], [0.6, 0.6, 1, 1]]
     )
     boxes = bbox_xyxy_to_cxcywh(corners)[None]
-    logits = torch.tensor([-1.0, 0, -2, -3])[None, :, None].repeat(1, 1, 6).requires_grad_()
+    logits = torch.tensor([-0.1, 0, -0.2, -0.3])[None, :, None].repeat(1, 1, 6).requires_grad_()
     found = adapter.loss(
         Queries(logits, logits.sigmoid(), boxes, raw=(logits, logits.detach())), [], [], [truth]
     )
