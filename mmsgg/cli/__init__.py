@@ -21,6 +21,7 @@ COMMANDS = {
     "train": "train a config",
     "test": "score a trained model",
     "predict": "turn images into scene graphs",
+    "search": "find the images in a folder that show a triplet",
     "serve": "an HTTP API, and a page to try, correct and teach a model",
     "evaluate": "score any model's predictions",
     "data": "check, count, draw or convert a data set",

@@ -151,12 +151,12 @@ def _expand(given: str, wanted: Callable[[str], bool] | None) -> list[Source]:
     else:
         raise InputError(f"{given}: there is no such file or folder")
     seen: set[Path] = set()
-    files = sorted({file for match in matches for file in _files(match, seen)})
+    files = sorted({file for match in matches for file in files_below(match, seen)})
     keep = wanted or is_picture
-    return [_below(root, file) for file in files if keep(file) or os.path.isdir(file)]
+    return [source_below(root, file) for file in files if keep(file) or os.path.isdir(file)]
 
 
-def _files(path: str, seen: set[Path]) -> Iterator[str]:
+def files_below(path: str, seen: set[Path]) -> Iterator[str]:
     """The file itself, or those below a folder, hidden ones aside. Links are followed once.
 
     A folder that cannot be listed stands for its files, and fails by name when it is read.
@@ -174,10 +174,11 @@ def _files(path: str, seen: set[Path]) -> Iterator[str]:
         for entry in entries:
             if not entry.name.startswith("."):
                 may_be_folder = entry.is_symlink() or entry.is_dir()
-                yield from _files(entry.path, seen) if may_be_folder else [entry.path]
+                yield from files_below(entry.path, seen) if may_be_folder else [entry.path]
 
 
-def _below(root: str | Path, file: str) -> Source:
+def source_below(root: str | Path, file: str) -> Source:
+    """A file whose id is its path below `root`."""
     return Source(_text(os.path.relpath(file, root).replace(os.sep, "/")), file)
 
 
@@ -187,4 +188,4 @@ def _separate_ids(files: list[Source]) -> None:
     if len(set(zip(ids, places, strict=True))) > min(len(set(ids)), len(set(places))):
         root = os.path.commonpath([Path(place).parent for place in places])
         for file, place in zip(files, places, strict=True):
-            file.image_id = _below(root, place).image_id
+            file.image_id = source_below(root, place).image_id
