@@ -6,6 +6,7 @@ from typing import Any
 from mmsgg.errors import InputError
 
 PACKAGES = {
+    "masks": "onnxscript transformers",
     "export": "onnxscript",
     "serve": "fastapi uvicorn python-multipart",
     "video": "av trackers",

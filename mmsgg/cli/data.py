@@ -71,6 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", help="apply this config's filters, as for scoring with `mmsgg evaluate`")
     add("--top-classes", type=int, metavar="N", help="keep only the N commonest entity classes")
     add("--top-predicates", type=int, metavar="N", help="keep only the N commonest predicates")
+    add("--masks", action="store_true", help="give each box a mask, by Segment Anything")
     add("--image-url", metavar="URL", help="where Label Studio finds images (default: local files)")
 
 
@@ -205,13 +206,25 @@ def _write(parts: dict[str, "Annotations"], args: argparse.Namespace) -> list[Pa
     return convert.to_graph_files(parts, args.out, args.to)
 
 
+def _with_masks(labels: "Annotations", args: argparse.Namespace) -> "Annotations":
+    """Masks take seconds an image, so the output is checked before they are made."""
+    from mmsgg.inference.segmenting import with_masks
+
+    if args.to != "mmsgg":
+        raise InputError(f"--to {args.to} holds no masks; --masks writes mmsgg's own labels")
+    if args.out.is_file() or any(args.out.glob("*.json")):
+        raise InputError(f"{args.out}: it has labels already; remove them or choose another --out")
+    return with_masks(labels)
+
+
 def _convert(source: "Source", args: argparse.Namespace) -> None:
     parts, results, lines = {}, {}, []
     for split in source.chosen(args.split):
         filters = _filters(args, split)
         # A folder needs a split's name, and labels that have none are most likely for training.
         name = "train" if split == "all" else split
-        parts[name] = part = source.read(split, filters)
+        part = source.read(split, filters)
+        parts[name] = part = _with_masks(part, args) if args.masks else part
         missing = sum(not part.has_picture(i) for i in range(len(part)))
         results[name] = {
             "images": len(part),

@@ -49,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="merge duplicate entities and keep one predicate a pair; default: unless --top-k",
     )
     add("--boxes", type=Path, metavar="PATH", help="those among these boxes, in any label format")
+    parser.add_argument("--masks", action="store_true", help="a mask for each box, by SAM")
 
     predict_files.add_file_arguments(parser)
     predict_video.add_video_arguments(parser)
@@ -94,7 +95,7 @@ def run(args: argparse.Namespace) -> int:
     def graphs(results: predict_files.Results | None) -> Generator["Prediction", None, None]:
         # A bar would garble the graphs that are printed as they come.
         infer = load_inferencer(args, progress=bool(args.out))
-        extras = {"features": args.features, "attention": args.attention}
+        extras = {"features": args.features, "attention": args.attention, "masks": args.masks}
         for graph in infer.stream(images, selection, given, on_error=_report, **extras):
             yield graph
             failed.discard(graph.key)

@@ -109,7 +109,7 @@ class SceneGraphInferencer:
             boxes: for each image, [M, 4] boxes, which become its entities, in that order.
             labels: for each image, its boxes' class names. Without them the model chooses.
             features: set each result's `node_features` and `edge_features`.
-            attention: set each result's `attention`, for SGTR and SGTR+.
+            attention: set each result's `attention`, for SGTR, SGTR+ and RelTR.
             masks: give each entity a `mask`, whatever the model.
             on_error: is given the error of an image that fails, which is then left out.
                 By default the error is raised.
@@ -146,20 +146,30 @@ class SceneGraphInferencer:
             task = bar.add_task("Predicting", total=total)
             for batch in self._batches(self._jobs(sources, given, words, on_error)):
                 for own, group in groupby(batch, lambda job: job.words):
-                    jobs, select = (
-                        list(group),
-                        usual if own is words else self._decoder(selection, own),
-                    )
-                    other = None if own == self.vocabulary else own
-                    request = Request(attention, other, select.classes, select.predicates)
-                    found = self.backend([job.image for job in jobs], request)
-                    for job, proposals in zip(jobs, found, strict=True):
-                        result = self._result(job, proposals, select, features)
-                        if masks:
-                            segment = import_module("mmsgg.inference.segmenting").shared_segmenter()
-                            segment(job.source.read(), result, job.words.stuff)
-                        yield result
+                    select = usual if own is words else self._decoder(selection, own)
+                    yield from self._run(list(group), select, features, attention, masks)
                 bar.advance(task, len(batch))
+
+    def _run(
+        self,
+        jobs: list[_Job],
+        select: SelectingDecoder,
+        features: bool,
+        attention: bool,
+        masks: bool,
+    ) -> Iterator[Prediction]:
+        """The graphs of images that share a vocabulary."""
+        words = jobs[0].words
+        other = None if words == self.vocabulary else words
+        request = Request(attention, other, select.classes, select.predicates)
+        for job, found in zip(
+            jobs, self.backend([job.image for job in jobs], request), strict=True
+        ):
+            result = self._result(job, found, select, features)
+            if masks:
+                segment = import_module("mmsgg.inference.segmenting").shared_segmenter()
+                segment(job.source.read(), result, words.stuff)
+            yield result
 
     def _words(self, selection: Selection) -> tuple[Selection, Vocabulary]:
         """The selection to apply, and the vocabulary to score. Points out unfamiliar predicates."""
@@ -198,7 +208,9 @@ class SceneGraphInferencer:
                 else "this model cannot take given boxes; the built-in one and DSGG's can"
             )
         if attention and not self.capabilities.attention:
-            raise InputError("attention needs an SGTR or SGTR+ model file, and not an ONNX file")
+            raise InputError(
+                "attention needs an SGTR, SGTR+ or RelTR model file, and not an ONNX file"
+            )
 
     def _jobs(
         self,
@@ -270,7 +282,7 @@ class SceneGraphInferencer:
         record = to_record(graph, words, image.sizes.original, image.task, **fields)
         result = Prediction(**msgspec.structs.asdict(record))
         result.source, (entities, relations, _) = source, graph
-        for entity, mask in zip(result.entities, getattr(given, "masks", None) or (), strict=False):
+        for entity, mask in zip(result.entities, (given and given.masks) or (), strict=False):
             entity.mask = mask
         if proposals.attention:
             result.attention = {k: maps[relations.nodes] for k, maps in proposals.attention.items()}
