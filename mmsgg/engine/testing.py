@@ -7,6 +7,7 @@ from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import is_main_process
 
+from mmsgg.config.value_types import checked_types
 from mmsgg.engine import runs
 from mmsgg.engine.devices import on_device
 from mmsgg.engine.hooks.labels import graph_metrics
@@ -49,7 +50,7 @@ def score(
     if show_dir:
         cfg.default_hooks.drawing = {"type": "DrawingHook", "out_dir": str(show_dir)}
 
-    with on_device(cfg):
+    with checked_types(whole), on_device(cfg):
         runner = RUNNERS.build(cfg)
         if out:
             runs.main_metric(runner.test_loop).out_file = out

@@ -10,6 +10,7 @@ from mmengine.device import get_device
 from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 
+from mmsgg.config.value_types import checked_types
 from mmsgg.engine import runs, work_dir
 from mmsgg.engine.batch import keep_recipe
 from mmsgg.engine.devices import on_device
@@ -39,7 +40,7 @@ def train(cfg: Config, overwrite: bool = False) -> dict[str, Any]:
     cfg.work_dir = str(runs.work_dir(cfg))
     _choose_final_split(cfg)
     folder = Path(cfg.work_dir)
-    with work_dir.locked(folder, cfg.get("launcher", "none")), on_device(cfg):
+    with checked_types(cfg), work_dir.locked(folder, cfg.get("launcher", "none")), on_device(cfg):
         earlier = work_dir.checkpoints_to_replace(folder, cfg.get("resume"), overwrite)
         runner = _build_runner(cfg)
         held_out = runner.val_loop or runner.test_loop
