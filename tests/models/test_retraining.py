@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 from mmsgg.datasets import AlternatingSampler, ScenesDataset
 from mmsgg.engine.training import train
@@ -57,6 +58,16 @@ def test_acbs_trains_the_two_classifiers_in_turn(first_stage, tmp_path):
     two, second = next_stage(*first_stage, tmp_path / "2", recipe, **options)
     assert one == {predicates} and two == {predicates, ENTITY_CLASSIFIER}
     assert torch.equal(first[f"{predicates}.weight"], second[f"{predicates}.weight"])
+
+
+def test_a_later_stage_has_learnt_from_the_data_of_the_first(first_stage, tmp_path):
+    head, path = first_stage
+    with safe_open(path, "pt") as file:
+        header = file.metadata() | {"learnt_from": '["VRD test"]'}
+    save_file(load_file(path), tmp_path / "first.safetensors", header)
+    next_stage(head, tmp_path / "first.safetensors", tmp_path / "run")
+    learnt = read_model(tmp_path / "run/model.safetensors").learnt_from
+    assert learnt == ("VRD test", *read_model(path).learnt_from)
 
 
 def test_a_new_head_takes_only_the_detector(first_stage, tmp_path):
