@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 
 from mmsgg.errors import InputError, plain
 from mmsgg.formats import base
-from mmsgg.formats.json_files import decoder, raw_name, read_json
+from mmsgg.formats.json_files import decoder, raw_name, read_json, stated_picture
 from mmsgg.formats.outline import outline
 from mmsgg.formats.placeholders import is_placeholder
 from mmsgg.graph import Box, Entity, Relation, Rle, SceneGraph, Vocabulary
@@ -38,7 +38,6 @@ class _Category(Struct):
 class _Image(Struct, gc=False):
     id: _Id
     file_name: str | None = None
-    coco_url: str | None = None  # All that LVIS states.
     width: int | None = None
     height: int | None = None
 
@@ -77,6 +76,10 @@ class _File(_Lists, kw_only=True):
     rel_annotations: list[Raw] = []
 
 
+class _Images(Struct):
+    images: list[Raw]
+
+
 # An image's relations, given its id and its annotations.
 _Relations = Callable[[str, list[_Annotation]], list[Relation]]
 
@@ -105,7 +108,7 @@ def _joined(tables: Iterable[dict[int, str]]) -> tuple[str, ...]:
 def _parents(categories: list[_Category]) -> set[str]:
     """Roboflow lists the project's name as a category, and as the others' supercategory."""
     groups = {plain(c.supercategory or "") for c in categories}
-    roots = (c.name for c in categories if c.supercategory == "none")
+    roots = (c.name for c in categories if plain(c.supercategory or "none") == "none")
     return {composed(name) for name in roots if plain(name) in groups}
 
 
@@ -140,12 +143,15 @@ def _split(
     lists = {p: file if p == path else read_json(p, _Lists) for p in layout.files.values()}
     classes, rows = _names_by_id(path, file.categories), _by_image(path, file.annotations)
     decode, pictures = decoder(_Annotation), _pictures(layout.folder, path, split)
+    if not all(image.file_name for image in file.images):  # LVIS states only a coco_url.
+        for image, raw in zip(file.images, read_json(path, _Images).images, strict=True):
+            image.file_name = image.file_name or stated_picture(raw)
 
     def parse(image: _Image) -> SceneGraph:
         found = [decode(row) for row in rows.get(str(image.id), ())]
         return SceneGraph(
             image_id=image.id,
-            file_name=pictures.name_for(image.id, image.file_name or image.coco_url),
+            file_name=pictures.name_for(image.id, image.file_name),
             width=image.width,
             height=image.height,
             entities=[a.entity(base.look_up(classes, a.category_id, "category")) for a in found],

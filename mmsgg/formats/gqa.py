@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Raw, Struct
 
 from mmsgg.formats import base
-from mmsgg.formats.json_files import decoder, read_images_by_id, read_json
+from mmsgg.formats.json_files import decoder, read_images_by_id, read_json, stated_picture
 from mmsgg.graph import Entity, Relation, SceneGraph, Vocabulary
 from mmsgg.graph.annotations import Pictures
 from mmsgg.graph.files import BAD_JSON
@@ -109,7 +109,9 @@ def _load(layout: base.Layout, split: str) -> base.Split:
     listed = split != base.WHOLE and _has_id_lists(path)
 
     def parse(key: str) -> SceneGraph:
-        return _graph(key, _decode(base.look_up(images, key, "scene graph")), pictures)
+        image = _decode(raw := base.look_up(images, key, "scene graph"))
+        image.file_name = image.file_name or stated_picture(raw)
+        return _graph(key, image, pictures)
 
     ids = _listed_ids(path, split, len(images)) if listed else list(images)
     records = base.parse_each(path, ids, parse, str)

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -10,10 +11,15 @@ from typing import IO, Any
 import msgspec
 
 from mmsgg.errors import InputError
+from mmsgg.graph.annotations import PICTURE_SUFFIXES
 from mmsgg.graph.files import BAD_JSON, json_fault, open_bytes
 from mmsgg.graph.limits import MAX_FILE_BYTES
 from mmsgg.graph.versions import Versioned
 
+# Not any key whose value is an image's name: that may be a mask or a depth map.
+_PICTURE_KEY = re.compile(
+    "(image|img|im|picture|photo|rgb|coco)?_?(file)?_?(name|path|url|fn)?", re.IGNORECASE
+)
 _PIECE = 1 << 20
 # A small gzip file can hold any amount, so past this it is measured before more is kept.
 _UNMEASURED = 256 << 20
@@ -92,6 +98,15 @@ def read_images_by_id(path: Path) -> dict[str, msgspec.Raw]:
         if images.setdefault(str(key), raw) is not raw:
             raise InputError(f"{path}: image {key!r}: the image id is repeated")
     return images
+
+
+def stated_picture(raw: msgspec.Raw) -> str | None:
+    """The file that an image's record names, under any of the keys that people use for it."""
+    for key, value in msgspec.json.decode(raw, type=dict[str, msgspec.Raw]).items():
+        name = msgspec.json.decode(value) if _PICTURE_KEY.fullmatch(key) else None
+        if isinstance(name, str) and name.partition("?")[0].lower().endswith(PICTURE_SUFFIXES):
+            return name
+    return None
 
 
 def raw_name(raw: msgspec.Raw, *keys: str) -> Any:

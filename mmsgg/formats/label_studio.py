@@ -66,7 +66,7 @@ class _Result(Struct):
 
 
 class _Annotation(Struct):
-    result: list[_Result] = []
+    result: list[_Result] | None = None
     was_cancelled: bool | None = False
     ground_truth: bool | None = False
     updated_at: str | None = None
@@ -192,7 +192,7 @@ def _records(path: Path, pictures: Pictures) -> Iterator[SceneGraph | base.Probl
         if isinstance(task, base.Problem):
             yield task
         elif chosen := _chosen(task, reviewed):
-            parse = partial(_graph, results=chosen.result, pictures=pictures)
+            parse = partial(_graph, results=chosen.result or [], pictures=pictures)
             yield from base.parse_each(path, [task], parse, f"task {position}".format)
         else:
             waiting += 1

@@ -31,6 +31,7 @@ READERS = (
     *(own.PREDICTIONS, coco.RESULTS, label_studio.SHORT_EXPORT),
 )
 _SHOWN_FILES = 6
+_CHOOSE = "name one of the files or, for `train` and `test`, which take a folder, move the other"
 
 
 def _reader_of(path: Path) -> Reader | None:
@@ -80,7 +81,7 @@ def _one_of(reader: Reader, folder: Path, paths: list[Path]) -> Path:
     if len(paths) > 1:
         raise InputError(
             f"{folder}: {paths[0].name} and {paths[1].name} are both {reader.name} labels, and "
-            "their names do not tell them apart as train, val and test; name one of the files"
+            f"their names do not tell them apart as train, val and test; {_CHOOSE}"
         )
     return paths[0]
 
@@ -105,7 +106,7 @@ def _by_content(folder: Path) -> tuple[Reader, list[Path]] | None:
     ranked = [(READERS[index], paths) for index, paths in sorted(found.items())]
     if len(rivals := [pair for pair in ranked if not pair[0].last_resort]) > 1:
         both = " and ".join(f"{paths[0].name} ({reader.name})" for reader, paths in rivals)
-        raise InputError(f"{folder}: it has {both}; name one of the files")
+        raise InputError(f"{folder}: it has {both}; {_CHOOSE}")
     return next(iter(ranked), None)
 
 

@@ -68,7 +68,7 @@ class Source:
 
         def among(listed: Iterable[str], predicate: bool) -> set[str]:
             sure = {name for name in listed if placeholders.is_placeholder(name, predicate)}
-            if loaded.inferred:
+            if loaded.inferred or self._layout.boxes_only:
                 return sure
             doubtful = {*filter(placeholders.may_be_placeholder, listed)} - sure
             if doubtful := doubtful.union(() if predicate else parents):

@@ -132,11 +132,14 @@ def _clip(boxes: np.ndarray, width: int, height: int) -> np.ndarray:
     return np.minimum(np.maximum(boxes, 0), (width - 1, height - 1) * 2)
 
 
-def _to_pixels(pictures: Pictures, graph: SceneGraph, masks: bool) -> SceneGraph:
+def _to_pixels(pictures: Pictures, is_genome: bool, graph: SceneGraph, masks: bool) -> SceneGraph:
     """Scales boxes from a longer side of 1024. A few sizes in image_data.json are wrong, so
     the image's own size counts wherever the image is there."""
     if path := pictures.find(graph.file_name):
-        graph.width, graph.height = picture_size(path)
+        width, height = picture_size(path)
+        # Own boxes on a photograph that EXIF turns would all be wrong. The checks refuse them.
+        if is_genome or (graph.width, graph.height) != (height, width):
+            graph.width, graph.height = width, height
     if not (graph.width and graph.height):
         return graph
     boxes = np.reshape([entity.bbox for entity in graph.entities], (-1, 4))
@@ -212,7 +215,8 @@ def _load(layout: base.Layout, split: str) -> base.Split:
     vocabulary = Vocabulary(tuple(classes.values()), tuple(predicates.values()))
     rows = _rows(arrays, split).tolist()
     records = chain(base.parse_each(path, rows, parse, lambda row: images[row].key), strays)
-    return base.Split(path, vocabulary, records, pictures, partial(_to_pixels, pictures))
+    is_genome = len(images) == PUBLISHED_IMAGES or any(image.is_from_site for image in images)
+    return base.Split(path, vocabulary, records, pictures, partial(_to_pixels, pictures, is_genome))
 
 
 VG150 = base.Reader(

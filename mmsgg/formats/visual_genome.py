@@ -9,7 +9,7 @@ from msgspec import Meta, Raw, Struct
 
 from mmsgg.errors import InputError
 from mmsgg.formats import base
-from mmsgg.formats.json_files import decoder, raw_name, read_json
+from mmsgg.formats.json_files import decoder, raw_name, read_json, stated_picture
 from mmsgg.formats.outline import outline
 from mmsgg.formats.pictures import picture_size
 from mmsgg.graph import Entity, Relation, SceneGraph
@@ -47,12 +47,19 @@ class Image(_Keyed, gc=False):
     image_name: str | None = None
     url: str | None = None
 
-    def _file_name(self, pictures: Pictures) -> str | None:
+    @property
+    def is_from_site(self) -> bool:
+        return "/VG_100K" in (self.url or "")
+
+    def stated_name(self) -> str | None:
         stated = self.file_name or self.filename or self.file_path or self.image_path
-        stated = stated or self.img_path or self.path or self.image_name
+        return stated or self.img_path or self.path or self.image_name
+
+    def _file_name(self, pictures: Pictures) -> str | None:
+        stated = self.stated_name()
         if not stated and (url := self.url):
             # The site's own address gives the same name as the id, without a search for the file.
-            is_usual = "/VG_100K" in url and url.endswith(f"/{self.key}.jpg")
+            is_usual = self.is_from_site and url.endswith(f"/{self.key}.jpg")
             if not is_usual and url.partition("?")[0].lower().endswith(PICTURE_SUFFIXES):
                 stated = url
         if stated or (self.key is not None and (self.width or pictures.folders[1:])):
@@ -73,13 +80,24 @@ class Image(_Keyed, gc=False):
 
 
 def read_images(folder: Path, required: bool = False) -> list[Image] | None:
-    """image_data.json. Under another name, it must be a list of sizes with "image" in its name."""
-    others = (p for p in base.candidates(folder) if "image" in p.name.lower())
-    sizes = (p for p in others if outline(p).has("list", "width height"))
-    path = base.find(folder, "image_data.json") or next(sizes, None)
-    if required and not path:
-        base.require(folder, "image_data.json", origin="Visual Genome")
-    return read_json(path, list[Image]) if path else None
+    """image_data.json or, under another name, a list of sizes that holds no labels."""
+    others = sorted(base.candidates(folder), key=lambda p: "image" not in p.name.lower())
+    sizes = (p for p in others if _lists_sizes(p))
+    if not (path := base.find(folder, "image_data.json") or next(sizes, None)):
+        if required:
+            base.require(folder, "image_data.json", origin="Visual Genome")
+        return None
+    images = read_json(path, list[Image])
+    if not all(image.is_from_site for image in images):
+        for image, raw in zip(images, read_json(path, list[Raw]), strict=True):
+            image.file_name = image.stated_name() or stated_picture(raw)
+    return images
+
+
+def _lists_sizes(path: Path) -> bool:
+    seen = outline(path)
+    labels = "objects", "relationships", "annotations"
+    return seen.has("list", "width height") and all(map(seen.lacks, labels))
 
 
 def pictures_in(folder: Path) -> Pictures:
@@ -185,6 +203,8 @@ def _load(layout: base.Layout, split: str) -> base.Split:
         relations = list(found.relations(labels.relationships))
         skipped += len(labels.relationships) - len(relations)
         image = images.get(labels.key) or Image(labels.key)
+        if not (image.url or image.stated_name()):
+            image.file_name = stated_picture(raw)
         return image.graph(found.entities, relations, pictures)
 
     def records(file: Path) -> Iterator[SceneGraph | base.Problem]:
@@ -199,7 +219,7 @@ def _load(layout: base.Layout, split: str) -> base.Split:
 
     names = base.names_in_use(graph for file in files for graph in records(file))
     # A few of the sizes in the site's own image_data.json are wrong.
-    from_site = any("/VG_100K" in (image.url or "") for image in images.values())
+    from_site = any(image.is_from_site for image in images.values())
     finish = partial(_true_size, pictures) if from_site else None
     return base.Split(path, names, records(path), pictures, finish, inferred=True)
 

@@ -104,7 +104,10 @@ def test_a_class_called_background_stays_if_boxes_have_it(layout, tmp_path):
     assert "background" in formats.read(tmp_path, "test").vocabulary.entities
 
 
-@pytest.mark.parametrize("name", ["__background__", "background", "BG", "<unk>", "N/A", "none"])
+@pytest.mark.parametrize(
+    "name",
+    ["__background__", "background", "BG", "<unk>", "N/A", "none", "", "__empty__", "no edge"],
+)
 @pytest.mark.parametrize(
     ("layout", "file", "keys"),
     [
@@ -123,6 +126,30 @@ def test_a_listed_placeholder_is_no_class(layout, file, keys, name, tmp_path):
     assert read.listed.entities[-1] == name
 
 
+def test_a_parent_category_needs_no_parent_of_its_own(case):
+    folder = case("coco-relations-one-file")
+    edit(folder / "train.json", lambda file: file["categories"][0].pop("supercategory"))
+    assert formats.read(folder, "train").vocabulary.entities == ("mug", "tray")
+
+
+def test_a_name_under_another_key_beats_the_id(tmp_path):
+    coco = shutil.copytree(CASES / "coco-relations-one-file", tmp_path / "coco")
+    images = [{"id": 0, "filename": "1.jpg"}, {"id": 1, "img_path": "0.jpg"}]
+    edit(coco / "train.json", lambda file: file.update(images=images))
+    assert [graph.file_name for graph in everything(coco)] == ["1.jpg", "0.jpg"]
+    genome = shutil.copytree(CASES / "raw-visual-genome", tmp_path / "genome")
+    edit(genome / "relationships.json", lambda images: images[0].update(file_name="b.png"))
+    assert [graph.file_name for graph in everything(genome)] == ["b.png"]
+
+
+def test_own_data_in_the_vg_layout_needs_upright_sizes_in_a_file_of_any_name(case):
+    folder = case("own-vg-h5/float-boxes")
+    listing = (folder / "image_data.json").rename(folder / "meta.json")
+    assert triplets(everything(folder)[0]) == [("mug", MUG, "on", "tray", TRAY)]
+    edit(listing, lambda images: images[0].update(width=64, height=128))
+    assert any("EXIF" in problem.cause for problem in problems(folder))
+
+
 def test_a_parent_category_stays_if_any_split_uses_it(case):
     folder = case("coco-relations-one-file")
     shutil.copy(folder / "train.json", folder / "val.json")
@@ -136,6 +163,8 @@ def test_a_parent_category_stays_if_any_split_uses_it(case):
         {"file_name": "yard/b.png"},
         {"filename": "yard\\b.png"},
         {"url": "https://example.com/data/yard/b.png?size=full"},
+        {"mask": "1.jpg", "image": "yard/b.png"},
+        {"imgName": "yard/b.png"},
         {"path": "C:\\data\\yard\\b.png"},
     ],
 )
