@@ -45,7 +45,8 @@ def open_videos(files: Sequence["Source"], args: argparse.Namespace) -> list["Vi
         return []
     if len(cameras) > 1:
         raise InputError("a run takes one camera; start a run for each")
-    if asked := [option for option in ("boxes", "features", "attention") if getattr(args, option)]:
+    for_images = "boxes", "masks", "features", "attention"
+    if asked := [option for option in for_images if getattr(args, option)]:
         raise InputError(f"--{asked[0]} is for images, and the inputs have a video")
 
     from mmsgg.inference.video import Video

@@ -89,6 +89,12 @@ def test_ctrl_c_ends_a_camera_with_a_whole_result(predict, tmp_path, monkeypatch
     assert names(tmp_path / "out") == ["events.jsonl", "graphs.jsonl"]
 
 
+def test_an_option_for_images_is_refused(predict, tmp_path, capsys):
+    (tmp_path / "a.mp4").touch()
+    assert predict("a.mp4", "--masks") == 1
+    assert "--masks is for images" in capsys.readouterr().err
+
+
 def test_a_missing_extra_is_named_with_its_command(predict, tmp_path, monkeypatch, capsys):
     (tmp_path / "a.mp4").touch()
     monkeypatch.setitem(sys.modules, "av", None)
