@@ -27,9 +27,10 @@ from mmsgg.engine.starting import initialise, record_sources, start_from
 from mmsgg.engine.work_dir import resumed_checkpoint
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
+from mmsgg.modelfile import builtin
 from mmsgg.modelfile.loading import StoredModel, read_model
 from mmsgg.models.pretrained.loading import load_strictly
-from mmsgg.registry import RUNNERS
+from mmsgg.registry import DATASETS, RUNNERS
 from mmsgg.upstream.distributed import join_ranks, launched, wrap_for_cpu
 from mmsgg.upstream.recomputing import recompute_activations
 from mmsgg.upstream.worker_errors import plain_worker_errors
@@ -192,7 +193,16 @@ class SceneGraphRunner(Runner):
             for loader in self._val_dataloader, self._test_dataloader:
                 for dataset in unwrapped(loader["dataset"]) if isinstance(loader, dict) else ():
                     dataset["vocabulary"] = vocabulary
-        return super().build_model(model)
+        built = super().build_model(model)
+        if vocabulary is not None and self._scores_built_in():
+            built.set_vocabulary(vocabulary, [1] * len(vocabulary.predicates))
+            built.pretrained.load_into(built)  # It embeds the names.
+        return built
+
+    def _scores_built_in(self) -> bool:
+        """The built-in model has no words of its own to keep, so it is scored in the data's."""
+        scores = self._train_dataloader is None and str(self._load_from) == builtin.NAME
+        return scores and bool(self.cfg.model.get("pretrained"))
 
     @_from_config("train_dataloader")
     def _vocabulary(self) -> Vocabulary | None:
@@ -201,6 +211,9 @@ class SceneGraphRunner(Runner):
             loader = self.build_dataloader(self._train_dataloader, self.seed, per_rank)
             self._train_dataloader: Any = loader
             return self._train_dataloader.dataset.vocabulary
+        if self._scores_built_in():
+            loader = self._test_dataloader or self._val_dataloader
+            return DATASETS.build({**unwrapped(loader["dataset"])[0], "pipeline": ()}).vocabulary
         return read_model(self._load_from).vocabulary if self._load_from else None
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:

@@ -96,6 +96,7 @@ def read_model(path: str | Path) -> StoredModel:
         check_types(header.config)
         limits.check_weights(weights, path.stat().st_size)
     if path.resolve() == builtin.FILE:
-        weights |= builtin.frozen_weights()
+        # The package stores its part in half precision.
+        weights = {name: t.float() for name, t in weights.items()} | builtin.frozen_weights()
     header.config = ConfigDict(header.config)
     return StoredModel(**vars(header), weights=weights, training=training)

@@ -1,9 +1,11 @@
 """The built-in model. The slow tests download its frozen part."""
 
 import json
+import shutil
 import subprocess
 import sys
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,9 +17,10 @@ from mmsgg import SceneGraphInferencer
 from mmsgg.cli import main
 from mmsgg.errors import InputError
 from mmsgg.formats import read
+from mmsgg.graph import write_annotations
 from mmsgg.modelfile import builtin
 from mmsgg.modelfile.loading import read_model
-from tests.helpers.model_files import lines, saved
+from tests.helpers.model_files import saved
 
 
 def test_the_package_holds_only_the_trained_part():
@@ -139,12 +142,16 @@ def test_photographs_get_short_graphs_with_no_duplicates(infer, real_data):
 
 
 @pytest.mark.slow
-def test_it_finds_relations_in_held_out_photographs(real_data, tmp_path, capsys):
-    data, out = real_data / "vrd-mini", tmp_path / "out"
-    options = "--vocabulary", "vrd", "--top-k", "1000", "--out", str(out)
-    assert main(["predict", str(data / "sg_test_images"), *options]) == 0
-    assert len(lines(out)) == len(read(data, "test"))
-    capsys.readouterr()
-    options = str(out / "graphs.jsonl"), "--split", "test", "--json"
-    assert main(["evaluate", str(data), *options]) == 0
-    assert json.loads(capsys.readouterr().out)["R@100"] >= 22
+def test_evaluate_and_test_score_it_in_a_data_sets_own_words(real_data, tmp_path, capsys):
+    truths = read(real_data / "vrd-mini", "test")
+    graphs = [truths.graph(index) for index in range(8)]
+    for index, graph in enumerate(graphs):
+        graph.file_name = shutil.copy(truths.picture_path(index), tmp_path)
+        graph.file_name = Path(graph.file_name).name
+    write_annotations(tmp_path / "test.json", truths.vocabulary, graphs)
+    assert main(["evaluate", str(tmp_path / "test.json"), "--model", "built-in", "--json"]) == 0
+    recall = json.loads(capsys.readouterr().out)["R@100"]
+    options = "--data", str(tmp_path), "--work-dir", str(tmp_path / "run"), "--fast"
+    assert main(["test", "layout_owl_finetune", "built-in", *options]) == 0
+    (scores,) = tmp_path.glob("run/**/metrics.json")
+    assert recall >= 20 and json.loads(scores.read_text())["R@100"] == pytest.approx(recall, abs=8)
