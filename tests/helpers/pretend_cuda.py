@@ -257,6 +257,19 @@ def _lstm_cell_backward(of_state, of_cell, before, cell, gates, has_bias):
     return of_gates, total * f, of_gates.sum(0) if has_bias else None
 
 
+def _copying(load):
+    """Loads by copying, as on a real GPU. An LSTM's weights cannot be swapped."""
+
+    def load_state_dict(*args, **kwargs):
+        torch.__future__.set_swap_module_params_on_conversion(False)
+        try:
+            return load(*args, **kwargs)
+        finally:
+            torch.__future__.set_swap_module_params_on_conversion(True)
+
+    return load_state_dict
+
+
 def install():
     """Makes `torch.cuda` report one GPU with bf16, for the rest of the process."""
     import_module("torch._dynamo")  # Its import would ask a real driver.
@@ -266,6 +279,7 @@ def install():
     torch.autograd.set_multithreading_enabled(False)
     torch.backends.cudnn.enabled = False
     torch.__future__.set_swap_module_params_on_conversion(True)
+    torch.nn.Module.load_state_dict = _copying(torch.nn.Module.load_state_dict)
     answers = dict.fromkeys(("_lazy_init", "set_device", "synchronize", "empty_cache"))
     answers |= {"is_available": True, "device_count": 1, "current_device": 0}
     answers |= {"get_device_name": "pretend GPU", "get_device_capability": (8, 0)}
