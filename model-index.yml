@@ -1,4 +1,5 @@
 Import:
+  - configs/baselines/metafile.yml
   - configs/dsgg/metafile.yml
   - configs/egtr/metafile.yml
   - configs/layout/metafile.yml

@@ -1,0 +1,1 @@
+"""The baselines that every paper reports: the frequency prior, Motifs and VCTree."""
