@@ -95,7 +95,8 @@ class UnweightedAttention(nn.MultiheadAttention):
         key_padding_mask: Tensor | None = None,
     ) -> tuple[Tensor, None]:
         """Attends with queries [Q, B, D] to keys and values [K, B, D], giving [Q, B, D]."""
-        parts = self.in_proj_weight.chunk(3), self.in_proj_bias.chunk(3)
+        # Not `chunk`, which an exported file would run each time, and so could not quantise.
+        parts = (each.unflatten(0, (3, -1)) for each in (self.in_proj_weight, self.in_proj_bias))
         query, key, value = (
             linear(*each).unflatten(-1, (self.num_heads, -1)).permute(1, 2, 0, 3)
             for each in zip((query, key, value), *parts, strict=True)

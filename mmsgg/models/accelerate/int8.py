@@ -55,12 +55,15 @@ class Int8:
         return self.packed[key]
 
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        kernels = torch.ops.onednn
-        packed = self._packed(
-            weight, lambda: (weight, bias), lambda whole, _: kernels.qlinear_prepack(whole, None)
-        )
-        rows = _quantised(inputs.reshape(-1, inputs.shape[-1]).contiguous())
-        output = kernels.qlinear_pointwise(*rows, *packed, 1.0, 0, torch.float32, "none", [], "")
+        """As `F.linear`."""
+        kernels, rows = torch.ops.onednn, inputs.reshape(-1, inputs.shape[-1]).contiguous()
+
+        def pack(whole: Tensor, scales: Tensor) -> Tensor:
+            return kernels.qlinear_prepack(whole, rows.shape)
+
+        packed = self._packed(weight, lambda: (weight, bias), pack)
+        given = *_quantised(rows), *packed
+        output = kernels.qlinear_pointwise(*given, 1.0, 0, torch.float32, "none", [], "")
         return output.view(*inputs.shape[:-1], -1)
 
     def convolve(
@@ -74,9 +77,12 @@ class Int8:
         """As `onednn.convolve`."""
         kernels = torch.ops.onednn
         geometry = layer.stride, layer.padding, layer.dilation, layer.groups
-        packed = self._packed(
-            layer.weight, weights, lambda *own: kernels.qconv_prepack(*own, 1.0, 0, *geometry, None)
-        )
+
+        def pack(whole: Tensor, scales: Tensor) -> Tensor:
+            # Without a typical shape, the layout is one that AVX-512 would redo on every call.
+            return kernels.qconv_prepack(whole, scales, 1.0, 0, *geometry, inputs.shape)
+
+        packed = self._packed(layer.weight, weights, pack)
         maps, *scaling = _quantised(inputs.movedim(1, -1).contiguous())
         given, result = (maps.movedim(-1, 1), *scaling, *packed[:3]), (1.0, 0, torch.float32)
         last = "relu" if relu else "none", [], ""
