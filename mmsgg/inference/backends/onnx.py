@@ -120,13 +120,15 @@ def parts(message: Any) -> Iterator[Any]:
                 yield from parts(each)
 
 
-def open_session(data: bytes | Path) -> Any:
+def open_session(data: bytes | Path, pooled: bool = True) -> Any:
     """An ONNX Runtime session on the CPU, with all cores unless OMP_NUM_THREADS says fewer."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     threads = os.environ.get("OMP_NUM_THREADS", "")
     options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0
+    # Each session would keep a pool of its own, which is a quarter of the built-in model's memory.
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = pooled
     options.log_severity_level = 4  # Errors are raised, and need not be printed as well.
     # Spinning threads would take the cores from the decoder, which runs between two images.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")

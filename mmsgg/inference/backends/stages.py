@@ -52,13 +52,13 @@ class Stage:
     def __init__(self, name: str, int8: bool = False, weights: Weights | None = None) -> None:
         path = hub.cache_folder() / "built-in" / f"{stage_key(name, int8, weights)}.onnx"
         try:
-            self._session = open_session(path)
+            self._session = open_session(path, pooled=False)
         except InputError:  # It is missing or damaged.
             data = _filled(name, int8, weights)
             # The file appears whole or not at all. Without it, the next start only takes longer.
             with suppress(OSError), replacing(path) as partial:
                 partial.write_bytes(data)
-            self._session = open_session(data)
+            self._session = open_session(data, pooled=False)
         with suppress(OSError):
             _keep_only_recent(path)
         self._inputs = [each.name for each in self._session.get_inputs()]

@@ -10,13 +10,12 @@ from torch import Tensor, nn
 
 from mmsgg.errors import InputError
 from mmsgg.graph import Vocabulary
+from mmsgg.inference.boxes import SCORE_COST
 from mmsgg.inference.panoptic import PanopticRule
 from mmsgg.models.adapters.box_losses import box_scale
 from mmsgg.models.finite import total_cost
 from mmsgg.models.structures import Queries, TrainingStart
 from mmsgg.registry import MODELS
-
-SCORE_COST = 0.5  # Against 1 for the IoU.
 
 
 class Adapter(ABC):
