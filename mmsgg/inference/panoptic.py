@@ -68,8 +68,8 @@ def with_masks(entities: Columns, masks: Iterable[np.ndarray], shape: tuple[int,
     boxes = np.zeros((len(entities), 4), np.float32)
     for row, mask in enumerate(masks):
         stack[row] = mask
-        if len(columns := mask.any(0).nonzero()[0]):
-            rows = mask[:, columns[0] : columns[-1] + 1].any(1).nonzero()[0]
+        if len(columns := np.flatnonzero(mask.any(0))):
+            rows = np.flatnonzero(mask[:, columns[0] : columns[-1] + 1].any(1))
             boxes[row] = columns[0], rows[0], columns[-1] + 1, rows[-1] + 1
     return entities.having(masks=stack, bboxes=boxes)
 

@@ -87,8 +87,8 @@ def to_record(
         height=int(size[0]),
         entities=_entities(entities, vocabulary),
         relations=[
-            Relation(*pair, vocabulary.predicates[label], score)
-            for pair, label, score in zip(*columns, strict=True)
+            Relation(subject, object_, vocabulary.predicates[label], score)
+            for (subject, object_), label, score in zip(*columns, strict=True)
         ],
         segments=None if segments is None else _entities(segments, vocabulary),
         task=task,

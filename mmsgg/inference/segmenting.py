@@ -18,7 +18,7 @@ from rich.progress import track
 from mmsgg import hub, masks
 from mmsgg.formats.checks import check_picture_size, missing_pictures, refuse
 from mmsgg.formats.pictures import read_picture
-from mmsgg.graph import Annotations, Box, Entity, SceneGraph
+from mmsgg.graph import Annotations, Entity, SceneGraph
 from mmsgg.graph.files import replacing
 from mmsgg.inference.backends.onnx import open_session
 
@@ -58,7 +58,7 @@ class Segmenter:
         for entity, mask in zip(bare, self.masks(pixels, [e.bbox for e in bare]), strict=True):
             entity.mask = masks.encode(mask)
 
-    def masks(self, pixels: np.ndarray, boxes: Sequence[Box]) -> Iterator[np.ndarray]:
+    def masks(self, pixels: np.ndarray, boxes: Sequence[Sequence[float]]) -> Iterator[np.ndarray]:
         """Each box's boolean [H, W] mask. The image is encoded once, and only if there is a box."""
         height, width = pixels.shape[:2]
         size = [max(round(side * SIDE / max(height, width)), 1) for side in (width, height)]
@@ -67,10 +67,10 @@ class Segmenter:
             square.paste(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
             features = self._features(square.tobytes())
         scale = np.tile(np.divide(size, (width, height)), 2)
-        for box in boxes:
+        for box in map(np.array, boxes):
             inputs = {"features": features, "box": (box * scale).astype(np.float32)}
             (logits,) = self._decoder.run(None, inputs)
-            yield _in_box(logits, np.array(box), scale * len(logits) / SIDE, (height, width))
+            yield _in_box(logits, box, scale * len(logits) / SIDE, (height, width))
 
     def _encode(self, square: bytes) -> np.ndarray:
         pixels = np.frombuffer(square, np.uint8).reshape(SIDE, SIDE, 3)
