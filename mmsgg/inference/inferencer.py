@@ -111,8 +111,8 @@ class SceneGraphInferencer:
             features: set each result's `node_features` and `edge_features`.
             attention: set each result's `attention`, for SGTR, SGTR+ and RelTR.
             masks: give each entity a `mask`, whatever the model.
-            on_error: is given the error of an image that fails, which is then left out.
-                By default the error is raised.
+            on_error: is given the error of an image that fails, which is then left out, or of a
+                damaged video, whose frames are kept. By default the error is raised.
         """
         selection = Selection(
             top_k, threshold, classes, predicates, tidy, False, vocabulary, all_entities
@@ -121,7 +121,7 @@ class SceneGraphInferencer:
             if boxes is not None or features or attention or masks:
                 raise InputError("boxes, features, attention and masks are for images, not video")
             video = import_module("mmsgg.inference.video").Video(inputs, fps)
-            return list(video.graphs(self, selection))
+            return list(video.graphs(self, selection, on_error=on_error))
         sources = find_pictures(inputs)
         given = _paired(boxes, labels, len(sources))
         extras = {"features": features, "attention": attention, "masks": masks}
@@ -176,6 +176,9 @@ class SceneGraphInferencer:
         if not self.capabilities.open_vocabulary:
             return selection, self.vocabulary
         rest, words = selection.as_words(self.vocabulary)
+        if selection.vocabulary is None and selection.classes is not None:
+            for name in (each for each in words.entities if "," in each):
+                warnings.warn(f"{name!r} is read as one class, with its comma", stacklevel=1)
         learnt = self.capabilities.learnt_predicates
         if learnt and (lost := unfamiliar(words.predicates, self.vocabulary.predicates, learnt)):
             listed = ", ".join(map(repr, lost[:MAX_LISTED])) + ", ..." * (len(lost) > MAX_LISTED)

@@ -128,8 +128,8 @@ def find_pictures(
             in a folder or a glob, the images.
     """
     is_batch = isinstance(inputs, np.ndarray) and inputs.ndim == 4
-    # A tensor is refused as a whole, and not row by row.
-    is_one = (isinstance(inputs, Input) and not is_batch) or hasattr(inputs, "dim")
+    # A tensor is refused as a whole, and not row by row. None is what cv2.imread fails with.
+    is_one = (isinstance(inputs, Input | None) and not is_batch) or hasattr(inputs, "dim")
     sources = []
     for position, item in enumerate([inputs] if is_one else cast(Iterable, inputs)):
         if isinstance(item, str | os.PathLike):

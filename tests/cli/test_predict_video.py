@@ -63,6 +63,14 @@ def test_a_cut_off_video_gives_what_it_has_and_fails(predict, tmp_path, capsys):
     assert names(tmp_path / "out/drawings") == ["a.mkv.mp4", "a.mkv.timeline.png"]
 
 
+def test_on_error_keeps_the_frames_of_a_cut_off_video(model, tmp_path):
+    path, errors = write_clip(tmp_path / "a.mkv", noise(40)), []
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 3])
+    graphs = SceneGraphInferencer(model)(path, fps=1, on_error=errors.append)
+    assert [graph.time for graph in graphs] == [0, 1]
+    assert len(errors) == 1 and "a.mkv: it is cut off at 1." in str(errors[0])
+
+
 def test_videos_among_a_folders_images_are_passed_over_aloud(predict, tmp_path, capsys):
     saved(tmp_path / "in/a.png")
     write_clip(tmp_path / "in/b.mp4", [block(0)])

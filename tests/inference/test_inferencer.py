@@ -4,6 +4,7 @@ import pickle
 import struct
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -14,6 +15,7 @@ from mmsgg import SceneGraphInferencer
 from mmsgg.engine.graphs import to_graph
 from mmsgg.errors import InputError
 from mmsgg.graph import SceneGraph
+from mmsgg.inference.backends import builtin
 from mmsgg.inference.inputs import Source, find_pictures
 from mmsgg.inference.selection import Selection
 from mmsgg.models import boundary
@@ -269,3 +271,10 @@ def test_pruning_on_the_device_keeps_the_best_allowed_triplets(infer, monkeypatc
     (whole,) = infer(picture(), top_k=5, **options)
     monkeypatch.setattr(boundary, "MAX_PAIRS", 60)
     assert infer(picture(), top_k=5, **options)[0].to_json() == whole.to_json()
+
+
+def test_classes_typed_with_commas_are_pointed_out(monkeypatch):
+    monkeypatch.setattr(builtin, "BuiltInBackend", partial(builtin.BuiltInBackend, encodes=False))
+    infer = SceneGraphInferencer(device="cpu")
+    with pytest.warns(UserWarning, match="'cat,dog' is read as one class"):
+        assert infer([], classes=["cat,dog"]) == []

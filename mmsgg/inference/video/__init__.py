@@ -81,8 +81,10 @@ class Video:
         infer: "SceneGraphInferencer",
         selection: Selection = Selection(),  # noqa: B008
         on_event: Callable[[Event], None] | None = None,
+        on_error: Callable[[InputError], None] | None = None,
     ) -> Generator[Prediction, None, None]:
-        """Yields each sampled frame's graph. A damaged file raises InputError after its last."""
+        """Yields each sampled frame's graph. After its last, a damaged file raises InputError,
+        unless `on_error` takes it."""
         if self.predicted:
             raise InputError(f"{self.name} has been read; make another Video to read it again")
         events, end = EventFinder(self.name, on_event or self.events.append), 0.0
@@ -98,7 +100,10 @@ class Video:
         finally:
             events.close(min(end, self._frames.end))
         if self._frames.fault:
-            raise InputError(f"{self.file_name or self.name}: {self._frames.fault}")
+            error = InputError(f"{self.file_name or self.name}: {self._frames.fault}")
+            if on_error is None:
+                raise error
+            on_error(error)
 
     def _tracked(
         self, infer: "SceneGraphInferencer", selection: Selection

@@ -153,6 +153,10 @@ class GivenFrames(Frames):
 
     def __init__(self, items: Iterable, fps: float) -> None:
         super().__init__(fps)
+        # The rows of one colour image would pass for thin grey frames.
+        is_one = isinstance(items, np.ndarray) and items.shape[2:] in ((), (1,), (3,), (4,))
+        if is_one or isinstance(items, Image.Image | bytes | bytearray):
+            raise InputError("a video is a file, a camera or many frames, and this is one image")
         self._items = items
 
     def __iter__(self) -> Iterator[Frame]:

@@ -4,6 +4,7 @@ from itertools import count
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from mmsgg.errors import InputError
 from mmsgg.inference.video import frames
@@ -83,6 +84,14 @@ def test_given_frames_are_spaced_or_sampled_and_copied():
     assert [(f.number, f.time) for f in timed] == [(0, 0), (2, 0.6)]
     with pytest.raises(InputError, match="frame 1 has the time 0, and times must rise"):
         list(GivenFrames([(1, block(0)), (0, block(0))], 2))
+
+
+def test_one_image_is_not_taken_for_frames():
+    for image in block(0), block(0)[..., 0], Image.fromarray(block(0)):
+        with pytest.raises(InputError, match="this is one image"):
+            GivenFrames(image, 2)
+    for stack in np.stack([block(0)] * 2), np.stack([block(0)[..., 0]] * 2):
+        assert [frame.pixels.shape for frame in GivenFrames(stack, 2)] == [block(0).shape] * 2
 
 
 def test_a_camera_is_sampled_by_the_clock_in_rgb(monkeypatch):
