@@ -68,7 +68,7 @@ def carry(fresh: Tensor, source: Tensor, moves: Mapping[int, Mapping[int, int]])
     axes = [moves.get(axis, {i: i for i in range(size)}) for axis, size in enumerate(fresh.shape)]
     to = torch.meshgrid([torch.tensor([*rows]).long() for rows in axes], indexing="ij")
     origin = torch.meshgrid([torch.tensor([*rows.values()]).long() for rows in axes], indexing="ij")
-    return fresh.cpu().index_put(to, source.cpu()[origin])
+    return fresh.cpu().index_put(to, source.cpu()[origin].to(fresh.dtype))
 
 
 def carry_classes(
