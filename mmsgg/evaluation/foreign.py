@@ -28,7 +28,9 @@ Numbered = Iterator[tuple[int, SceneGraph]]
 # The position of the true image that has this id or file name.
 Finder = Callable[[str], int | None]
 
-_SGBENCH = re.compile(rb'PK\x03\x04|\s*\{\s*"(version|images)".*"(triplets|bboxes|category)"', re.S)
+_SGBENCH = re.compile(
+    rb'PK\x03\x04|\s*\{(?=.*"images"\s*:\s*\[).*"(triplets|bboxes|category)"\s*:', re.S
+)
 _BENCHMARK = re.compile(rb'\s*\{\s*"\d+"\s*:\s*\{\s*"(bbox|rel_)')
 _BOM = b"\xef\xbb\xbf"
 # Scene-Graph-Benchmark writes boxes in the pixels of an image that it has resized to these sides.
@@ -100,10 +102,7 @@ def _sgbench_graph(
     relations = [Relation(s, o, predicates[i], 1 / (i + 1)) for i, (s, o, _) in enumerate(triplets)]
     entities = [Entity(label, *shape) for label, shape in zip(labels, shapes, strict=True)]
     _names([end for triplet in triplets for end in triplet[:2]], labels, "box")
-    unused = {*truths.listed.entities} - {*truths.vocabulary.entities}
-    unrelated = {*truths.listed.predicates} - {*truths.vocabulary.predicates}
-    relations = [relation for relation in relations if relation.predicate not in unrelated]
-    return _graph(image.id, entities, relations, unused)
+    return _graph(image.id, entities, relations, placeholders=set())
 
 
 def _layers(tiff: bytes) -> Iterator[tuple]:

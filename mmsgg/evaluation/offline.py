@@ -67,7 +67,20 @@ def match_file(evaluator: Evaluator, truths: Annotations, path: str | Path) -> M
     if reader is read_sgbench:
         first = f"{truths.listed.entities[0]!r} and {truths.listed.predicates[0]!r}"
         matched.remarks.append(f"its numbers index the ground truth's lists, where 0 is {first}")
+    if truths.listed != truths.vocabulary:
+        matched.read = partial(_without_placeholders, matched.read, truths)
     return match_all(evaluator, truths, matched)
+
+
+def _without_placeholders(read: Callable[[], Numbered], truths: Annotations) -> Numbered:
+    """A model that was trained on the ground truth's lists may predict their placeholders."""
+    classes = {*truths.listed.entities} - {*truths.vocabulary.entities}
+    predicates = {*truths.listed.predicates} - {*truths.vocabulary.predicates}
+    for number, graph in read():
+        graph.relations = [r for r in graph.relations if r.predicate not in predicates]
+        graph.segments = graph.segments and [s for s in graph.segments if s.label not in classes]
+        real = [i for i, entity in enumerate(graph.entities) if entity.label not in classes]
+        yield number, graph if len(real) == len(graph.entities) else graph.keeping(real)
 
 
 def match_all(evaluator: Evaluator, truths: Annotations, matched: MatchedFile) -> MatchedFile:

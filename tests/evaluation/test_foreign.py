@@ -47,6 +47,11 @@ def matched(path, content=None, protocol="vg"):
     return evaluator.result(file.records), next(file.read())[1]
 
 
+def test_sgbench_is_recognised_whichever_key_comes_first(tmp_path):
+    plain = matched(tmp_path / "a.json", {"images": [SGBENCH]})
+    assert matched(tmp_path / "b.json", {"model": "mine", "images": [SGBENCH]}) == plain
+
+
 @pytest.mark.parametrize("as_its_code_reads", [False, True])
 def test_sgbench_triplets_count_in_their_order(tmp_path, as_its_code_reads):
     image = dict(SGBENCH)
