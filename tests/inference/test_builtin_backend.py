@@ -3,6 +3,7 @@
 If the two differ after a change to the model, run `python tools/trace_builtin.py`.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import torch.nn.functional as F
 from PIL import Image
 
 from mmsgg import SceneGraphInferencer
+from mmsgg.cli import main
 from mmsgg.export.checking import pattern
 from mmsgg.graph import Vocabulary
 from mmsgg.inference.backends import Prepared, Request, Sizes, builtin, pytorch, stages
@@ -181,6 +183,24 @@ def test_the_encoder_is_the_models_and_runs_once_for_an_image(monkeypatch):
     for words in ["dog"], ["cat", "mat"]:
         infer(pixels.copy(), classes=words)
     assert infer.backend._encode.cache_info().misses == 1
+
+
+@pytest.mark.slow
+def test_a_detectors_boxes_keep_a_name_that_is_not_among_the_default_ones(tmp_path, backend):
+    Image.fromarray(pattern(128, 128)).save(tmp_path / "a.jpg")
+    own = backend.header.vocabulary.entities
+    names = "person", "bicycle", "tandem"
+    assert not set(names) <= set(own)
+    boxes = [16, 8, 48, 32], [8, 32, 104, 56], [60, 4, 120, 30]
+    given = [{"label": name, "bbox": box} for name, box in zip(names, boxes, strict=True)]
+    (tmp_path / "boxes.json").write_text(
+        json.dumps({"images": [{"file_name": "a.jpg", "entities": given}]})
+    )
+    options = f"--boxes={tmp_path}/boxes.json", f"--out={tmp_path}/out", "--device=cpu"
+    assert main(["predict", str(tmp_path / "a.jpg"), *options]) == 0
+    record = json.loads((tmp_path / "out/graphs.jsonl").read_text())
+    assert record["entities"] == [entity | {"score": 1} for entity in given]
+    assert record["task"] == "predcls"
 
 
 @pytest.mark.slow
