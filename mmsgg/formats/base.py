@@ -104,6 +104,15 @@ class Reader:
     last_resort: bool = False
 
 
+def refusing(name: str, sign: tuple[str, str], what: str) -> Reader:
+    """Recognises a file that cannot serve as labels, in order to say `what` it is."""
+
+    def load(layout: Layout, split: str) -> Split:
+        raise InputError(f"{layout.files[split]}: it is {what}")
+
+    return Reader(name, load, [sign], last_resort=True)
+
+
 def sized(*sizes: tuple[int, int]) -> Callable[[Vocabulary], bool]:
     """Knows a benchmark by its numbers of entity classes and of predicates."""
     return lambda names: (len(names.entities), len(names.predicates)) in sizes

@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 
 from mmsgg.errors import InputError, plain
 from mmsgg.formats import base
-from mmsgg.formats.json_files import decoder, raw_name, read_json, stated_picture
+from mmsgg.formats.json_files import decoder, raw_name, read_json, stated_pictures
 from mmsgg.formats.outline import outline
 from mmsgg.formats.placeholders import is_placeholder
 from mmsgg.graph import Box, Entity, Relation, Rle, SceneGraph, Vocabulary
@@ -144,8 +144,9 @@ def _split(
     classes, rows = _names_by_id(path, file.categories), _by_image(path, file.annotations)
     decode, pictures = decoder(_Annotation), _pictures(layout.folder, path, split)
     if not all(image.file_name for image in file.images):  # LVIS states only a coco_url.
-        for image, raw in zip(file.images, read_json(path, _Images).images, strict=True):
-            image.file_name = image.file_name or stated_picture(raw)
+        names = stated_pictures(path, read_json(path, _Images).images)
+        for image, name in zip(file.images, names, strict=True):
+            image.file_name = image.file_name or name
 
     def parse(image: _Image) -> SceneGraph:
         found = [decode(row) for row in rows.get(str(image.id), ())]

@@ -160,3 +160,9 @@ V_COCO_ACTIONS = base.Reader(
     [("list", "action_name role_name role_object_id")],
     is_published=base.sized((80, 25)),
 )
+PPDM = base.refusing(
+    "PPDM",
+    ("list", "hoi_annotation"),
+    "HICO-DET or V-COCO in PPDM's layout, which names no classes or verbs; use the "
+    "instances_*.json files of fredzzhang/hicodet or fredzzhang/vcoco",
+)

@@ -109,6 +109,13 @@ def stated_picture(raw: msgspec.Raw) -> str | None:
     return None
 
 
+def stated_pictures(path: Path, images: list[msgspec.Raw]) -> list[str | None]:
+    try:
+        return list(map(stated_picture, images))
+    except BAD_JSON as error:
+        raise InputError(f"{path}: its list of images: {json_fault(error)}") from error
+
+
 def raw_name(raw: msgspec.Raw, *keys: str) -> Any:
     """What to call an image whose record is malformed: the first of `keys` that it has."""
     text = bytes(raw).decode(errors="replace")

@@ -209,13 +209,6 @@ def _load(layout: base.Layout, split: str) -> base.Split:
     return base.Split(path, names, files[path], pictures, inferred=True)
 
 
-def _refuse_short_export(layout: base.Layout, split: str) -> base.Split:
-    raise InputError(
-        f"{layout.files[split]}: it is Label Studio's JSON-MIN export, which has no relations; "
-        "export the project as JSON"
-    )
-
-
 EXPORT = base.Reader(
     "Label Studio",
     _load,
@@ -225,8 +218,10 @@ EXPORT = base.Reader(
     ],
     by_name=True,
 )
-SHORT_EXPORT = base.Reader(
-    "Label Studio", _refuse_short_export, [("list", "annotator original_width")], last_resort=True
+SHORT_EXPORT = base.refusing(
+    "Label Studio",
+    ("list", "annotator original_width"),
+    "Label Studio's JSON-MIN export, which has no relations; export the project as JSON",
 )
 
 

@@ -173,3 +173,8 @@ PSG = base.Reader(
     base.RELATED_ONLY,
     is_published=base.sized((133, 56)),
 )
+SGBENCH_RESULTS = base.refusing(
+    "sgbench",
+    ("object", "images triplets"),
+    "sgbench's predictions, and not labels; score them with `mmsgg evaluate GT FILE`",
+)

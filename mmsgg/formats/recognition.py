@@ -28,7 +28,7 @@ READERS = (
     *(coco.RELTR, own.OWN, vrd.VRD, vg150.VG150, psg.PSG, openimages.PYSGG, openimages.CSV),
     *(gqa.GQA, coco.SGG_BENCHMARK, visual_genome.RELATIONSHIPS, hoi.HICO_DET, hoi.V_COCO),
     *(hoi.V_COCO_ACTIONS, label_studio.EXPORT, coco.COCO, yolo.YOLO, visual_genome.OBJECTS),
-    *(own.PREDICTIONS, coco.RESULTS, label_studio.SHORT_EXPORT),
+    *(own.PREDICTIONS, hoi.PPDM, coco.RESULTS, label_studio.SHORT_EXPORT, psg.SGBENCH_RESULTS),
 )
 _SHOWN_FILES = 6
 _CHOOSE = "name one of the files or, for `train` and `test`, which take a folder, move the other"

@@ -9,7 +9,7 @@ from msgspec import Meta, Raw, Struct
 
 from mmsgg.errors import InputError
 from mmsgg.formats import base
-from mmsgg.formats.json_files import decoder, raw_name, read_json, stated_picture
+from mmsgg.formats.json_files import decoder, raw_name, read_json, stated_picture, stated_pictures
 from mmsgg.formats.outline import outline
 from mmsgg.formats.pictures import picture_size
 from mmsgg.graph import Entity, Relation, SceneGraph
@@ -89,8 +89,9 @@ def read_images(folder: Path, required: bool = False) -> list[Image] | None:
         return None
     images = read_json(path, list[Image])
     if not all(image.is_from_site for image in images):
-        for image, raw in zip(images, read_json(path, list[Raw]), strict=True):
-            image.file_name = image.stated_name() or stated_picture(raw)
+        names = stated_pictures(path, read_json(path, list[Raw]))
+        for image, name in zip(images, names, strict=True):
+            image.file_name = image.stated_name() or name
     return images
 
 

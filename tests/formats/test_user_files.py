@@ -1,6 +1,7 @@
 """Files as people really have them. Those in cases/ are small synthetic copies of such files."""
 
 import gzip
+import json
 import shutil
 from pathlib import Path
 
@@ -80,6 +81,33 @@ def test_perfect_predictions_get_a_mean_recall_of_100(capsys):
     files = [CASES / "own-vg-dicts" / name for name in ("background-0", "perfect.jsonl")]
     assert main(["evaluate", *map(str, files), "--json"]) == 0
     assert '"mR@20": 100.0' in capsys.readouterr().out
+
+
+def test_predicted_placeholders_take_no_part_in_the_score(case, capsys):
+    folder = case("own-vg-dicts")
+    record = json.loads((folder / "perfect.jsonl").read_text())
+    record["entities"].append({"label": "__background__", "bbox": MUG, "score": 1})
+    record["relations"] += [
+        {"subject": 0, "object": 1, "predicate": "__background__", "score": 2},
+        {"subject": 2, "object": 1, "predicate": "on", "score": 2},
+    ]
+    (folder / "old.jsonl").write_text(json.dumps(record))
+    assert main(["evaluate", f"{folder}/background-0", f"{folder}/old.jsonl", "--json"]) == 0
+    assert '"mR@20": 100.0' in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"version": 1, "images": [{"id": "3", "triplets": []}]}, "sgbench's predictions"),
+        ([{"file_name": "a.jpg", "annotations": [], "hoi_annotation": []}], "PPDM's layout"),
+    ],
+)
+def test_a_known_file_that_cannot_be_labels_is_called_what_it_is(content, message, tmp_path):
+    dump(tmp_path / "file.json", content)
+    for path in tmp_path, tmp_path / "file.json":
+        with pytest.raises(InputError, match=message):
+            everything(path)
 
 
 def rename_classes(folder, old, new):
