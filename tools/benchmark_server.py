@@ -68,10 +68,16 @@ def server(model: str, folder: str) -> Iterator[tuple[int, int]]:
             process.terminate()
 
 
-def call(port: int, method: str, path: str, body: bytes | None = None) -> Any:
+def send(port: int, method: str, path: str, body: bytes | None = None) -> tuple[Any, str]:
+    """The answer, and its `Server-Timing`."""
     with closing(HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
         connection.request(method, path, body)
-        return json.loads(connection.getresponse().read())
+        response = connection.getresponse()
+        return json.loads(response.read()), response.getheader("Server-Timing", "")
+
+
+def call(port: int, method: str, path: str, body: bytes | None = None) -> Any:
+    return send(port, method, path, body)[0]
 
 
 def milliseconds(job: Callable[..., Any], *arguments: Any) -> float:
@@ -81,13 +87,16 @@ def milliseconds(job: Callable[..., Any], *arguments: Any) -> float:
 
 
 def overhead(port: int, infer: SceneGraphInferencer, calls: int) -> dict[str, float]:
-    """Medians over the same images, in turns."""
-    times = [
-        (milliseconds(infer, content), milliseconds(call, port, "POST", "/v1/predict", content))
-        for content in map(image, range(DISTINCT_IMAGES, DISTINCT_IMAGES + calls))
-    ]
-    added = median(served - own for own, served in times)
-    return {"inferencer_ms": median(own for own, _ in times), "added_ms": round(added, 1)}
+    """Medians over the same images, in turns. `added_ms` compares with an inferencer in this
+    process, and so has the noise of two runs. `outside_model_ms` comes from one."""
+    rows = []
+    for content in map(image, range(DISTINCT_IMAGES, DISTINCT_IMAGES + calls)):
+        own, start = milliseconds(infer, content), time.perf_counter()
+        _, timing = send(port, "POST", "/v1/predict", content)
+        served = 1000 * (time.perf_counter() - start)
+        rows.append((own, served - own, served - float(timing.rpartition("=")[2])))
+    names = "inferencer_ms", "added_ms", "outside_model_ms"
+    return dict(zip(names, np.median(rows, axis=0).round(1).tolist(), strict=True))
 
 
 def load(port: int, pid: int, seconds: float) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The routes that take an image: its graph, its drawing, and what the page needs to show them."""
 
 import io
+import time
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -63,6 +64,13 @@ def _predict(model: Model, image: bytes, options: Options) -> Prediction:
     return graph
 
 
+def _timed(job: Callable[..., Response], *arguments: Any) -> Response:
+    start = time.perf_counter()
+    response = job(*arguments)
+    response.headers["Server-Timing"] = f"model;dur={1000 * (time.perf_counter() - start):.1f}"
+    return response
+
+
 def _answers(description: str, kind: str, schema: dict) -> dict[str, Any]:
     answer = {"description": description, "content": {kind: {"schema": schema}}}
     responses = {200: answer} | _REFUSALS
@@ -77,7 +85,7 @@ def routes(worker: Worker, choose: Callable[[bool], Model]) -> APIRouter:
         with worker.place():
             upload = await read_upload(request, options)
             try:
-                return await worker.run(job, *upload)
+                return await worker.run(_timed, job, *upload)
             except InputError as error:  # The inferencer counts its inputs, and here is only one.
                 raise InputError(str(error).removeprefix("input 0: ")) from error
 
