@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect
 
 from mmsgg import __version__
 from mmsgg.errors import InputError
-from mmsgg.server import labelling, predicting
+from mmsgg.server import labelling, predicting, searching
 from mmsgg.server.guard import Guard, refusal
 from mmsgg.server.teaching import Teacher
 from mmsgg.server.worker import MAX_WAITING, Model, Worker
@@ -48,6 +48,7 @@ def create_app(
         app.include_router(labelling.image_routes(teacher.labels))
         app.include_router(labelling.label_routes(teacher.labels))
         app.include_router(labelling.model_routes(teacher.labels, teacher, worker))
+        app.include_router(searching.routes(teacher.labels.folder, model, worker))
     _add_page(app)
     app.add_middleware(Guard, token=token)
     for kind in InputError, RequestValidationError, OSError, ClientDisconnect:

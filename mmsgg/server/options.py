@@ -45,6 +45,7 @@ class Options(BaseModel):
     top_k: int | None = _option("The best K triplets, with no cut-off.", ge=1, le=MAX_TOP_K)
     tidy: bool | None = _option("Merge duplicates, and keep one predicate for each pair.")
     all_entities: bool | None = _option("Keep confident entities that have no relation, too.")
+    masks: bool | None = _option("Give each entity a `mask`, as COCO RLE.")
     boxes: list[str] | None = _option(
         "Relate these boxes, in the upright image's pixels: `[[x1, y1, x2, y2], ...]`, or the "
         "parameter repeated with `x1,y1,x2,y2`."

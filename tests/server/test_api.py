@@ -171,6 +171,7 @@ def test_the_drawing_and_the_description(client_of):
         "threshold",
         "top_k",
         "tidy",
+        "masks",
         "boxes",
         "labels",
     }

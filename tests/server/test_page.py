@@ -5,14 +5,17 @@ import shutil
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
+import msgspec
+import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from mmsgg import formats
+from mmsgg import formats, masks
 from mmsgg.graph import Entity, Relation, SceneGraph
+from mmsgg.inference.search import ImageIndex
 from mmsgg.server import labelling
-from tests.helpers.serving import WIDE, in_process, in_thread
+from tests.helpers.serving import ONNX, WIDE, in_process, in_thread
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=30_000)
@@ -255,6 +258,46 @@ def test_a_long_folder_has_few_rows_and_a_broken_image_says_so(folder, serve, ta
     assert page.locator(".image").count() < 20
     page.set_viewport_size({"width": 400, "height": 700})
     expect(page.locator("[data-do=done]")).to_be_in_viewport(ratio=1)
+
+
+def test_search_shows_the_commands_matches_and_opens_one(folder, serve, tab, infer):
+    (graph,) = infer(folder / "a.png", top_k=1)
+    (best,), names = graph.relations, [entity.label for entity in graph.entities]
+    query = f"{names[best.subject]} {best.predicate} {names[best.object]}"
+    page = tab(serve(folder) + "#search")
+    expect(page.locator("#search-status")).to_contain_text("Searching 3 images")
+    page.keyboard.type(f"{query}\n")
+    found = [match.image_id for match in ImageIndex(folder, infer).search(query)]
+    assert "a.png" in found
+    expect(page.locator(".hit p span")).to_have_text(found)
+    page.locator(".hit").last.click()
+    expect(page.locator("#image-name")).to_have_text(found[-1])
+
+
+def test_teach_says_what_it_needs_and_shows_a_lessons_scores(folder, serve, tab):
+    scores = {"before": {"R@20": 10.04}, "after": {"R@20": 25.0}, "kept": True}
+    lesson = {"number": 1, "served": str(ONNX), "trained": ["a"] * 8, "held_out": ["b"] * 2}
+    (run := folder / "work_dirs/teach-1").mkdir(parents=True)
+    (run / "lesson.json").write_text(json.dumps(lesson | scores))
+    page = tab(serve(folder) + "#teach")
+    expect(page.locator("#lessons")).to_contain_text("10.0 → 25.0")
+    expect(page.locator("#stage")).to_contain_text("cannot be trained")
+    expect(page.locator("#start")).to_be_disabled()
+
+
+def test_a_mask_is_drawn_pixel_for_pixel(serve, tab):
+    pixels = np.random.default_rng(0).random((9, 7)) < 0.5
+    pixels[:, 2:6] = True  # A run of more than one character, over several columns.
+    drawn = tab(serve()).evaluate(
+        """async (mask) => {
+            const path = new Path2D((await import("./page/overlay.js")).maskPath(mask));
+            const pen = new OffscreenCanvas(7, 9).getContext("2d");
+            pen.fill(path);
+            return [...pen.getImageData(0, 0, 7, 9).data].filter((_, i) => i % 4 === 3);
+        }""",
+        msgspec.json.decode(msgspec.json.encode(masks.encode(pixels))),
+    )
+    assert drawn == (255 * pixels).ravel().tolist()
 
 
 def test_merging_loses_no_addition_and_revives_no_unrelated_removal(page):

@@ -4,13 +4,14 @@ import { ask } from "./api.js";
 import { byId, notify } from "./dom.js";
 import { listen, showKeys, zoomKeys } from "./keys.js";
 import { LabelView } from "./label.js";
+import * as search from "./search.js";
 import { TeachView } from "./teach.js";
 import * as tryView from "./try.js";
 
 /** @import {Shortcut} from "./keys.js" */
 /** @typedef {{enter?: (detail: string) => unknown, shortcuts?: Shortcut[]}} View */
 
-const NAMES = ["try", "label", "teach"];
+const NAMES = ["try", "label", "teach", "search"];
 
 addEventListener("unhandledrejection", ({ reason }) => notify(reason));
 
@@ -32,7 +33,7 @@ if (model.folder) {
     label.renewDrafts();
     tryView.offerTaught();
   });
-  Object.assign(views, { label, teach: { enter: () => teach.update() } });
+  Object.assign(views, { label, search, teach: { enter: () => teach.update() } });
 }
 
 let current = "";
@@ -51,7 +52,7 @@ function route() {
 /** @returns {Shortcut[]} */
 const shortcuts = () => [
   ...(views[current]?.shortcuts ?? []),
-  ["1 2 3", "Try, Label, Teach", (key) => location.assign(`#${NAMES[Number(key) - 1]}`)],
+  ["1 2 3 4", "Try, Label, Teach, Search", (key) => location.assign(`#${NAMES[Number(key) - 1]}`)],
   ["?", "This list", () => showKeys(shortcuts())],
 ];
 

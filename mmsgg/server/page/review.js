@@ -20,21 +20,21 @@ function chip({ name, colour, label }) {
   return element;
 }
 
-/** @param {Thing | Link} part @param {string | null} selected */
-function row(part, selected) {
+/** @param {Thing | Link} part */
+export function row(part) {
   const words = isLink(part)
     ? [chip(part.from), h("span", { className: "clip" }, part.name), chip(part.to)]
     : [chip(part)];
-  const element = h(
-    "div",
-    {
-      className: part.suggested ? "row suggested" : "row",
-      role: "option",
-      ariaSelected: `${part.id === selected}`,
-    },
-    ...words,
-    part.suggested && h("span", { className: "score" }, part.score?.toFixed(2)),
-  );
+  const score = part.suggested && h("span", { className: "score" }, part.score?.toFixed(2));
+  return h("div", { className: part.suggested ? "row suggested" : "row" }, ...words, score);
+}
+
+/** A row that can be selected. @param {Thing | Link} part @param {string | null} selected */
+function option(part, selected) {
+  const element = Object.assign(row(part), {
+    role: "option",
+    ariaSelected: `${part.id === selected}`,
+  });
   element.dataset.id = part.id;
   return element;
 }
@@ -48,7 +48,11 @@ function section({ selected }, title, parts, empty, tools = []) {
     {},
     h("div", { className: "line" }, h("h2", {}, title), count, ...tools),
     parts.length
-      ? h("div", { role: "listbox", ariaLabel: title }, ...parts.map((part) => row(part, selected)))
+      ? h(
+          "div",
+          { role: "listbox", ariaLabel: title },
+          ...parts.map((part) => option(part, selected)),
+        )
       : h("p", { className: "quiet" }, empty),
   );
 }

@@ -7,6 +7,7 @@ import { byId, fill, h, input } from "./dom.js";
 
 const ROW_HEIGHT = 56;
 const THUMBNAIL_SIDE = 128;
+const THUMBNAIL_DELAY_MS = 250;
 
 /** @param {string} name */
 export const labelLink = (name) => `#label/${encodeURIComponent(name)}`;
@@ -106,12 +107,13 @@ export class Strip {
   }
 }
 
-/** @param {string} name */
+/** The thumbnail waits, so that the open image goes first and rows that scroll past load nothing.
+ * @param {string} name */
 function newRow(name) {
-  return h(
-    "a",
-    { href: labelLink(name), title: name, tabIndex: -1 },
-    h("img", { fetchPriority: "low", alt: "", src: pixels(name, THUMBNAIL_SIDE) }),
-    h("span", { className: "grow clip" }, name.split("/").at(-1)),
-  );
+  const thumbnail = h("img", { fetchPriority: "low", alt: "" });
+  setTimeout(() => {
+    if (thumbnail.isConnected) thumbnail.src = pixels(name, THUMBNAIL_SIDE);
+  }, THUMBNAIL_DELAY_MS);
+  const text = h("span", { className: "grow clip" }, name.split("/").at(-1));
+  return h("a", { href: labelLink(name), title: name, tabIndex: -1 }, thumbnail, text);
 }

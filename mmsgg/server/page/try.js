@@ -26,7 +26,7 @@ function request(image) {
   const body = new FormData();
   body.set("image", image);
   body.set("remember", "true");
-  for (const name of ["taught"]) if (input(name).checked) body.set(name, "true");
+  for (const name of ["masks", "taught"]) if (input(name).checked) body.set(name, "true");
   for (const name of ["classes", "predicates"]) {
     const words = listed(input(name).value);
     if (words.length) body.set(name, JSON.stringify(words));
