@@ -130,6 +130,7 @@ GQA = base.Reader(
         "drop_predicates": SIDES,
         **base.RELATED_ONLY,
     },
-    is_published=lambda names: set(SIDES) <= set(names.predicates),
+    # Even fifty of its images have hundreds of names. Users' own data may have left and right too.
+    is_published=lambda names: set(SIDES) <= set(names.predicates) and len(names.entities) >= 200,
     by_name=True,
 )

@@ -282,3 +282,8 @@ def test_counts_say_which_convention_they_follow(tmp_path, capsys):
             result["splits"]["train"][key] for key in ("images", "entity_classes", "relations")
         ]
         assert (result["format"], counts) == (name, [6, 4, 24])
+
+
+def test_left_and_right_alone_do_not_make_labels_gqas_own(tmp_path, real_data):
+    assert formats.read(real_data / "gqa", "val").published
+    assert not formats.read(layouts.write_gqa(tmp_path), "train").published
