@@ -150,6 +150,11 @@ class SceneGraphInferencer:
                     yield from self._run(list(group), select, features, attention, masks)
                 bar.advance(task, len(batch))
 
+    def search(self, folder: str | Path, query: str, top_k: int = 10, **options: Any) -> list:
+        """A folder's best images for a triplet such as "person riding bike": see `ImageIndex`."""
+        index = import_module("mmsgg.inference.search").ImageIndex
+        return index(folder, self, self.progress).search(query, top_k, **options)
+
     def _run(
         self,
         jobs: list[_Job],

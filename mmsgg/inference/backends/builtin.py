@@ -59,7 +59,7 @@ class BuiltInBackend:
     def __init__(self, fast: bool | None = None, encodes: bool = True) -> None:
         with safe_open(MODEL_FILE, "np") as file:
             self.header = read_header(MODEL_FILE, file.metadata())
-            self._own_names = file.get_tensor("detector.encoder.names").astype(np.float32)
+            self.own_names = file.get_tensor("detector.encoder.names").astype(np.float32)
         model = self.header.config["model"]
         self.capabilities = Capabilities(
             given_boxes=model["detector"]["num_queries"],
@@ -72,7 +72,7 @@ class BuiltInBackend:
         if encodes:
             encode = partial(_encode, Stage(ENCODER, int8), model["data_preprocessor"])
             self._encode = lru_cache(KEPT_IMAGES)(encode)
-        self._detector, self._relations = Stage("detector"), Stage("relations")
+        self.detector, self.relations = Stage("detector"), Stage("relations")
 
     def __call__(self, images: Sequence[Prepared], request: Request) -> Iterator[Proposals]:
         for image in images:
@@ -84,14 +84,14 @@ class BuiltInBackend:
 
     def compact(self, patches: Patches, count: int = 128) -> Patches:
         """For storing: the `count` patches that best match any default name, mostly in float16."""
-        kept = np.sort(np.argsort(-patches.logits(self._own_names).max(1))[:count])
+        kept = np.sort(np.argsort(-patches.logits(self.own_names).max(1))[:count])
         small = Patches(*(each[kept].astype(np.float16) for each in patches))
         return small._replace(corners=patches.corners[kept])
 
     def names(self, classes: tuple[str, ...]) -> np.ndarray:
         """The classes' embeddings [C, E]."""
         rows = own_rows(classes, self.header.vocabulary.entities)
-        names = self._own_names[rows]
+        names = self.own_names[rows]
         if len(new := np.flatnonzero(rows < 0)):
             names[new] = embed(tuple(classes[index] for index in new))
         return names
@@ -108,12 +108,12 @@ class BuiltInBackend:
         words = request.vocabulary or self.header.vocabulary
         names = self.names(words.entities)
         arrays = {name: np.asarray(each, np.float32) for name, each in patches._asdict().items()}
-        found = self._detector(**arrays, names=names)
+        found = self.detector(**arrays, names=names)
         if boxes is not None:
             found = _as_given(found, boxes / np.tile(sizes.original[::-1], 2), labels)
         predicates = meanings(words.predicates, self.capabilities.learnt_predicates)._asdict()
         if len(found["boxes"]):
-            found |= self._relations(**found, **predicates, names=names)
+            found |= self.relations(**found, **predicates, names=names)
         else:  # ONNX Runtime would divide by zero.
             empty = np.zeros((0, 2), int), np.zeros((0, len(words.predicates))), np.zeros(0)
             found |= dict(zip(RELATED, empty, strict=True))

@@ -27,6 +27,9 @@ SAME_THING_IOU = 0.85
 NEIGHBOURS, TEMPERATURE = 8, 0.03
 #: The weight in an estimate of the predicate, which may hold between other things in the image.
 PREDICATE_POWER = 0.25
+#: How much an image's things beyond its surest two lower its weight. A triplet says less about a
+#: crowded image.
+CLUTTER = 3.0
 
 
 class PatchCodec:
@@ -69,17 +72,18 @@ def _quantised(rows: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 class FreeWords:
-    """A `Matcher`. A sketch has the best score of each default name and each learnt predicate.
+    """A `Matcher`. A sketch has the image's weight, then the best score of each default name and
+    of each learnt predicate.
 
     Args:
         encoder: gives a backend that encodes, and is called only when there is an image to index.
     """
 
-    shortlist = 60
+    shortlist = 40
 
     def __init__(self, encoder: Callable[[], BuiltInBackend]) -> None:
         self._encoder, self._backend = encoder, BuiltInBackend(encodes=False)
-        self._own, self._defaults = self._backend.header.vocabulary, self._backend._own_names
+        self._own, self._defaults = self._backend.header.vocabulary, self._backend.own_names
         self._learnt = self._backend.capabilities.learnt_predicates
         self._codec = PatchCodec(self._defaults.shape[1])
         self._embed = lru_cache(64)(self._backend.names)
@@ -98,16 +102,18 @@ class FreeWords:
         """What to keep of an encoded image."""
         arrays = self._codec.pack(self._backend.compact(patches, PATCHES))
         stored = self._codec.unpack(arrays)
-        found = self._backend._detector(**stored._asdict(), names=self._defaults)
+        found = self._backend.detector(**stored._asdict(), names=self._defaults)
         count = len(listed(self._learnt))
         each = np.eye(count, 2 * count + 1, dtype=np.float32), np.zeros(count, np.int64)
         scores = self._relate(found, self._defaults, Meanings(*each, np.zeros((), np.float32)))
         best = np.r_[found["query_probabilities"].max(0), scores.max((0, 1))]
+        clutter = np.sort(best[: len(self._defaults)] ** 2)[:-2].sum()
+        best = np.r_[1 / (1 + CLUTTER * clutter), best]
         return Entry(width, height, to_sketch(best), arrays)
 
     def _relate(self, found: dict, names: np.ndarray, predicates: Meanings) -> np.ndarray:
         """The score [N, N, P] of every triplet among the N entities of `found`."""
-        related = self._backend._relations(**found, **predicates._asdict(), names=names)
+        related = self._backend.relations(**found, **predicates._asdict(), names=names)
         sure, (subjects, objects) = found["probabilities"].max(1), related["pairs"].T
         weights = sure[subjects] * sure[objects] * (subjects != objects)
         scores = sigmoid(related["predicate_logits"]) * weights[:, None]
@@ -120,7 +126,7 @@ class FreeWords:
             return rough
         blend = self._meanings(triplet.predicate)[1].blend.max(0)
         shares = np.maximum(*blend[:-1].reshape(2, -1))
-        parts = (shares[i] * sketches[len(self._defaults) + i] for i in np.flatnonzero(shares))
+        parts = (shares[i] * sketches[1 + len(self._defaults) + i] for i in np.flatnonzero(shares))
         held = sum(parts, blend[-1] / 100)
         return rough * held ** (PREDICATE_POWER if names else 1)
 
@@ -130,7 +136,9 @@ class FreeWords:
         nearest = np.argsort(-cosines)[:NEIGHBOURS]
         weights = np.exp((cosines[nearest] - cosines.max()) / TEMPERATURE)
         pairs = zip(nearest, weights / weights.sum(), strict=True)
-        return reduce(np.multiply, (sketches[i] ** weight for i, weight in pairs if weight > 0.01))
+        return reduce(
+            np.multiply, (sketches[1 + i] ** weight for i, weight in pairs if weight > 0.01)
+        )
 
     def _meanings(self, predicate: str) -> tuple[tuple[str, ...], Meanings]:
         predicates = self._own.predicates if predicate == ANY else (predicate,)
@@ -142,7 +150,7 @@ class FreeWords:
         names = [self._embed((name,))[0] for name in labels]
         columns = {name: np.array([column]) for column, name in enumerate(labels)}
         if ANY in ends:
-            sketch = np.frombuffer(entry.sketch, np.uint8, len(self._defaults))
+            sketch = np.frombuffer(entry.sketch, np.uint8, len(self._defaults), offset=1)
             best = np.argsort(sketch, kind="stable")[-ANY_BOXES:]
             columns[ANY] = len(labels) + np.arange(len(best))
             labels += [self._own.entities[row] for row in best]
@@ -177,7 +185,7 @@ class _Scene:
     """One image's N patches, with `scores` [N, C] for C `names`. A pick is a patch and a name."""
 
     def __init__(self, backend: BuiltInBackend, patches: Patches, names: np.ndarray) -> None:
-        found = backend._detector(**patches._asdict(), names=names)
+        found = backend.detector(**patches._asdict(), names=names)
         self.scores, self._extents = found["query_probabilities"], found["query_boxes"]
         self.names, self.corners = names, patches.corners
         self.overlaps = box_overlaps(patches.corners)

@@ -29,10 +29,10 @@ from mmsgg.inference.search.matching import Matcher
 from mmsgg.inference.search.own_names import OwnNames
 from mmsgg.inference.search.query import Triplet
 from mmsgg.inference.search.results import Match, joint_score, to_match
-from mmsgg.inference.search.store import opened
+from mmsgg.inference.search.store import WEIGHT, opened
 
 #: Raise it when entries or sketches change their meaning. Folders are then indexed again.
-FORMAT = 1
+FORMAT = 2
 MAX_TOP_K = 10_000
 # One image is decoded and stored while the model runs on another.
 THREADS = 2
@@ -102,23 +102,31 @@ class ImageIndex:
         with opened(self.path) as store:
             return store.faults()
 
-    def pending(self) -> list[str]:
-        """The paths below the folder of new and changed images. Those that are gone are dropped."""
+    def _list(self) -> tuple[str, list[str], list[int], bytes]:
+        """The prefix of the files' names, the names, their stamps, and a digest of those."""
         root = os.path.join(self.folder, "")  # noqa: PTH118
         files = list(files_below(root, set()))
-        stamps = list(map(_stamp, files))
-        # Where nothing has changed, comparing one digest saves reading a row for each file.
-        listing = _digest(os.fsencode("\0".join(files)), np.array(stamps, np.int64).tobytes())
+        stamps = list(map(file_stamp, files))
+        digest = _digest(os.fsencode("\0".join(files)), np.array(stamps, np.int64).tobytes())
+        return root, files, stamps, digest.encode()
+
+    def _indexed_listing(self) -> bytes | None:
+        """The digest of the folder if the index is whole, which saves reading a row a file."""
         with opened(self.path) as store:
-            if store.note("listing") == listing.encode():
-                return []
+            return store.note("listing")
+
+    def pending(self) -> list[str]:
+        """The paths below the folder of new and changed images. Those that are gone are dropped."""
+        root, files, stamps, listing = self._list()
+        if listing == self._indexed_listing():
+            return []
         by_path = {file[len(root) :]: stamp for file, stamp in zip(files, stamps, strict=True)}
         with opened(self.path, writes=True) as store:
             new = {path: _is_wanted(self.folder / path) for path in store.compare(by_path)}
             for path in (path for path, wanted in new.items() if not wanted):
                 store.put(path, by_path[path])
             if not new:
-                store.set_note("listing", listing.encode())
+                store.set_note("listing", listing)
         return [path for path, wanted in new.items() if wanted]
 
     def add(self, path: str) -> None:
@@ -130,7 +138,7 @@ class ImageIndex:
         rows: list[tuple] = []
         errors, unseen, images = [], [], []
         for path in paths:
-            stamp = _stamp(file := str(self.folder / path))
+            stamp = file_stamp(file := str(self.folder / path))
             digest = _content_digest(file)
             with opened(self.path) as store:
                 if store.has(path, stamp):  # Another process was first.
@@ -188,17 +196,29 @@ class ImageIndex:
 
         Args:
             query: a triplet such as "person riding bike", or several joined by "and". Any part may
-                be `*`. An image's score is the geometric mean of its best match for each.
+                be `*`. An image's score is the geometric mean of its best match for each,
+                which the built-in model lowers for a crowded image.
             update: first index what is new or changed. `on_error` is `update`'s.
         """
         if top_k not in range(1, MAX_TOP_K + 1):
             raise InputError(f"top-k must be from 1 to {MAX_TOP_K:,}, not {top_k}")
-        matcher, triplets = self._matcher, self.read(query)
-        if update:
+        if not update:
+            return self._rank(self.read(query), top_k)
+        # Checking a large folder takes as long as ranking it, and seldom finds a change.
+        indexed = self._indexed_listing()
+        with ThreadPoolExecutor(1) as pool:
+            listing, triplets = pool.submit(self._list), self.read(query)
+            matches = self._rank(triplets, top_k) if indexed else []
+        if listing.result()[3] != indexed:
             self.update(on_error)
+            matches = self._rank(triplets, top_k)
+        return matches
+
+    def _rank(self, triplets: list[Triplet], top_k: int) -> list[Match]:
+        matcher = self._matcher
         with opened(self.path) as store:
             sketches = store.sketches()
-            rough = np.ones(len(sketches.ids))
+            rough = sketches[WEIGHT].astype(float) ** len(triplets)
             for triplet in triplets:
                 rough *= matcher.estimate(triplet, sketches)
             count = min(max(matcher.shortlist, 2 * top_k), np.count_nonzero(rough))
@@ -206,7 +226,7 @@ class ImageIndex:
             shortlist = [store.entry(image) for image in sketches.ids[best]]
         found = [(path, entry, matcher.match(triplets, entry)) for path, entry in shortlist]
         found = [each for each in found if all(each[2])]
-        found.sort(key=lambda each: (-joint_score(each[2]), each[0]))
+        found.sort(key=lambda each: (-joint_score(*each[1:]), each[0]))
         return [
             to_match(source_below(self.folder, str(self.folder / path)), entry, places)
             for path, entry, places in found[:top_k]
@@ -234,7 +254,8 @@ def _digest(*parts: bytes) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:24]
 
 
-def _stamp(file: str) -> int:
+def file_stamp(file: str) -> int:
+    """A number that changes whenever the file may have."""
     try:
         status = os.stat(file)  # noqa: PTH116
     except OSError:

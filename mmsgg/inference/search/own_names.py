@@ -9,7 +9,7 @@ import numpy as np
 from mmsgg.graph import Entity, SceneGraph, Vocabulary
 from mmsgg.inference.search.matching import STEPS, Place, best_rows, to_entity
 from mmsgg.inference.search.query import ANY, QueryReader, Triplet
-from mmsgg.inference.search.store import Entry, Sketches, to_sketch
+from mmsgg.inference.search.store import WEIGHT, Entry, Sketches, to_sketch
 
 if TYPE_CHECKING:
     from mmsgg.inference.inferencer import SceneGraphInferencer
@@ -20,8 +20,8 @@ ROW = np.dtype([("ends", END, 2), ("predicate", "<u4"), ("score", "<f4")])
 
 
 class OwnNames:
-    """A `Matcher`. A sketch has the best triplet's score for each subject, predicate and object,
-    and then each class's best entity score.
+    """A `Matcher`. A sketch has a weight of 1, the best triplet's score for each subject, predicate
+    and object, and then each class's best entity score.
 
     Args:
         inferencer: is called only when there is an image to index.
@@ -35,12 +35,13 @@ class OwnNames:
         self.read, self._inferencer = QueryReader(vocabulary), inferencer
         self._names = vocabulary.entities, vocabulary.predicates, vocabulary.entities
         self._ids = [{name: i for i, name in enumerate(names)} for names in self._names]
-        self._starts = np.cumsum([0, *map(len, self._names), len(vocabulary.entities)])
+        self._starts = np.cumsum([1, *map(len, self._names), len(vocabulary.entities)])
 
     def entries(self, images: Sequence[np.ndarray]) -> Iterator[Entry]:
         graphs = self._inferencer()(list(images), top_k=KEPT_TRIPLETS)
         for image, rows in zip(images, map(self._rows, graphs), strict=True):
             best = np.zeros(self._starts[-1], np.float32)
+            best[WEIGHT] = 1
             for start, labels in zip(self._starts, _labels(rows), strict=False):
                 np.maximum.at(best, start + labels, rows["score"])
             np.maximum.at(best, self._starts[3] + rows["ends"]["label"], rows["ends"]["score"])

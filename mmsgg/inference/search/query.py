@@ -86,7 +86,8 @@ class QueryReader:
         if not triplet.object:  # "Dog running" is a triplet, and "red tie" is not.
             return known * (word not in self._names) * (1.5 + subject + len(word) / 100)
         if known:
-            return 3 + subject + object_ + len(triplet.predicate.split()) * 0.6
+            stray = english.split(english.key(triplet.object.split()[0]))[1] is not None
+            return 3 + subject + object_ + len(triplet.predicate.split()) * 0.6 - 2 * stray
         # An unknown predicate is read as one, so that the message can name it.
         likely = not self.learnt or triplet.predicate.split()[0].endswith("ing")
         return likely * (0.5 + subject + object_) or float(ANY in triplet)

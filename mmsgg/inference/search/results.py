@@ -31,9 +31,9 @@ class Match(Prediction, kw_only=True):
         return one_line(f"{self.score:<7.2g} {self.key}: {', '.join(dict.fromkeys(told))}")
 
 
-def joint_score(places: list[list[Place]]) -> float:
-    """The geometric mean of each triplet's best score."""
-    return math.prod(each[0].score ** (1 / len(places)) for each in places)
+def joint_score(entry: Entry, places: list[list[Place]]) -> float:
+    """The geometric mean of each triplet's best score, times the image's weight."""
+    return entry.weight * math.prod(each[0].score ** (1 / len(places)) for each in places)
 
 
 def to_match(source: Source, entry: Entry, places: list[list[Place]]) -> Match:
@@ -58,7 +58,7 @@ def to_match(source: Source, entry: Entry, places: list[list[Place]]) -> Match:
         entities=entities,
         relations=relations,
         cut=True,
-        score=rounded(joint_score(places)),
+        score=rounded(joint_score(entry, places)),
     )
     match.source = source
     return match

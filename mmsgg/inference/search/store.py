@@ -16,6 +16,8 @@ import numpy as np
 from mmsgg.errors import InputError
 
 TILE = 1024
+#: This position of a sketch has a factor for all of the image's scores.
+WEIGHT = 0
 WAIT_SECONDS = 600
 # A file that is gone keeps its row, without a path, until it is clear that it was not renamed.
 # A tile is the sketches of TILE images, a row for each position. Position -1 has their ids.
@@ -42,6 +44,10 @@ class Entry(NamedTuple):
     height: int
     sketch: bytes
     arrays: bytes
+
+    @property
+    def weight(self) -> float:
+        return float(_SCORES[self.sketch[WEIGHT]])
 
 
 def to_sketch(scores: np.ndarray) -> bytes:
