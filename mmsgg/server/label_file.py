@@ -39,6 +39,7 @@ class _Known(Versioned, kw_only=True):
     unfinished_images: tuple[Raw, ...] = ()
     entity_classes: tuple[str, ...] = ()
     predicate_classes: tuple[str, ...] = ()
+    stuff_classes: tuple[str, ...] = ()
     suggest_listed_only: bool | None = None
 
 
@@ -64,6 +65,7 @@ class LabelFile:
 
     Attributes:
         lists: its class list and its predicate list, which are empty if it has none.
+        stuff: the classes that it says have no instances.
         counts: how often its records use each class, and each predicate.
         listed_only: whether suggestions keep to the lists. They do if someone else wrote the lists.
     """
@@ -73,12 +75,13 @@ class LabelFile:
         self._fields = read_json(path, dict[str, Raw]) if self._stamp else {}
         known = read_json(path, _Known) if self._stamp else _Known(images=[])
         self.lists = [list(map(composed, getattr(known, name))) for name in LISTS]
+        self.stuff = list(map(composed, known.stuff_classes))
         stated = known.suggest_listed_only
         self.listed_only = all(self.lists) if stated is None else stated
         self.records = [self._read(raw, True) for raw in known.images]
         self.records += [self._read(raw, False) for raw in known.unfinished_images]
         self.counts = [Counter(n for r in self.records for n in r.names[kind]) for kind in (0, 1)]
-        for name in (*LISTS, DONE, UNFINISHED, "suggest_listed_only"):
+        for name in (*LISTS, DONE, UNFINISHED, "stuff_classes", "suggest_listed_only"):
             self._fields.pop(name, None)
         self._fields = {name: raw.copy() for name, raw in self._fields.items()}
 
@@ -107,6 +110,8 @@ class LabelFile:
         """Writes the file, one image to a line. It appears whole or not at all."""
         self._stamp = (-1,)
         head: dict[str, Any] = dict(zip(LISTS, self.lists, strict=True)) | self._fields
+        if self.stuff:
+            head["stuff_classes"] = self.stuff
         head["suggest_listed_only"] = self.listed_only
         with replacing(self.path) as partial:
             with open_bytes(partial, "wb") as file:

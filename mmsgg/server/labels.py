@@ -144,7 +144,10 @@ class Labels:
         """Stores an image's labels in the file that has it, or else in the training split's."""
         width, height = picture_size(self.path(name))
         with self._lock:
-            self._refresh()
+            try:
+                self._refresh()
+            except InputError as error:  # No fault of the edit, so the page must send it again.
+                raise OSError(str(error)) from error
             file, old = self._places.get(name, (self.files["train"], None))
             if labels.revision != _revision(old):
                 raise ConflictError
@@ -154,7 +157,7 @@ class Labels:
             file.put(old, new)
             for kind, provisional in enumerate(self._provisional):
                 added = [n for n in dict.fromkeys(new.names[kind]) if n not in before[kind]]
-                provisional.update(added)
+                provisional.update(set(added) - set(self.stuff()))
                 unused = {n for n in provisional if not self._uses(kind, n)}
                 provisional -= unused
                 file.lists[kind] = [n for n in before[kind] + added if n not in unused]
@@ -201,7 +204,11 @@ class Labels:
         """The folder's names in the order that readers give them, and then any unlisted ones."""
         listed = [name for file in self.files.values() for name in file.lists[kind]]
         used = sum((file.counts[kind] for file in self.files.values()), Counter[str]())
-        return dict.fromkeys([*listed, *sorted(used)])
+        return dict.fromkeys([*listed, *sorted({*used, *([] if kind else self.stuff())})])
+
+    def stuff(self) -> list[str]:
+        """The classes that have no instances. Readers refuse a class list that lacks one."""
+        return list(dict.fromkeys(name for file in self.files.values() for name in file.stuff))
 
     def _lists_for(self, file: LabelFile) -> list[list[str]]:
         """A file's first lists must serve every split, since the others then depend on them."""
@@ -226,8 +233,10 @@ class Labels:
             train.lists[kind] = list(dict.fromkeys(train.lists[kind] + added))
             train.listed_only = train.listed_only if only is None else only
             for file in self.files.values():
-                if file is train or set(remove) & set(file.lists[kind]):
-                    file.lists[kind] = [name for name in file.lists[kind] if name not in remove]
+                lists = [file.lists[kind]] if kind else [file.lists[kind], file.stuff]
+                if file is train or any(set(remove) & set(names) for names in lists):
+                    for names in lists:
+                        names[:] = [name for name in names if name not in remove]
                     file.write()
 
     def done(self, split: str) -> dict[str, Record]:

@@ -19,7 +19,7 @@ from msgspec import Struct
 from mmsgg.errors import InputError
 from mmsgg.formats.base import names_in_use
 from mmsgg.formats.json_files import decoder, read_json
-from mmsgg.graph import SceneGraph, write_annotations
+from mmsgg.graph import SceneGraph, Vocabulary, write_annotations
 from mmsgg.graph.files import replacing
 from mmsgg.inference.inferencer import SceneGraphInferencer
 from mmsgg.server.labels import Labels
@@ -128,7 +128,9 @@ class Teacher:
         lesson = Lesson(
             number=number, served=self.served.name, trained=parts["train"], held_out=parts["val"]
         )
-        vocabulary = names_in_use(graphs.values())
+        used = names_in_use(graphs.values())
+        stuff = tuple(name for name in self.labels.stuff() if name in used.entities)
+        vocabulary = Vocabulary(used.entities, used.predicates, stuff)
         for split, names in parts.items():
             path = self._folder(lesson) / "labels" / f"{split}.json"
             write_annotations(path, vocabulary, map(graphs.__getitem__, names))

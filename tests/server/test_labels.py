@@ -80,6 +80,31 @@ def test_a_failed_write_changes_nothing_and_can_be_repeated(folder, client_of, s
     assert edit(client, "b.png", entities=[TABLE], revision="").is_success
 
 
+def test_an_edit_waits_while_another_program_has_broken_the_file(folder, client_of):
+    client = client_of(folder)
+    route = {"url": "/v1/folder/labels", "params": {"name": "a.png"}}
+    edited = edit(client, "a.png", entities=[CUP]).json() | {"done": True}
+    whole = (path := folder / "train.json").read_bytes()
+    path.write_bytes(whole[:-9])
+    answer = client.put(**route, json=edited)
+    # The page gives an edit up only at 422.
+    assert answer.status_code == 507 and "train.json" in answer.json()["detail"]
+    assert path.read_bytes() == whole[:-9]
+    path.write_bytes(whole)
+    assert client.put(**route, json=edited).json()["done"]
+
+
+def test_stuff_classes_stay_within_the_class_list(folder, client_of):
+    record = {"file_name": "a.png", "entities": [CUP, TABLE], "relations": [ON]}
+    content = {"stuff_classes": ["sky", "table"], "images": [record]}
+    (folder / "train.json").write_text(json.dumps(content))
+    edit(client := client_of(folder), "b.png", entities=[CUP], done=True)
+    assert formats.read(folder).vocabulary.stuff == ("sky", "table")
+    client.post("/v1/folder/names", json={"remove": ["sky"]})
+    vocabulary = formats.read(folder).vocabulary
+    assert (vocabulary.entities, vocabulary.stuff) == (("cup", "table"), ("table",))
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

@@ -50,6 +50,17 @@ def outcome(client):
     return status
 
 
+def test_a_lesson_knows_which_classes_are_stuff(scenes, monkeypatch):
+    content = json.loads((path := scenes / "train.json").read_bytes())
+    stuff = [content["images"][0]["entities"][0]["label"]]
+    path.write_text(json.dumps(content | {"stuff_classes": stuff}))
+    monkeypatch.setattr("sys.executable", "false")
+    (client := serve(scenes)).post(LESSON)
+    outcome(client)
+    seen = json.loads((scenes / "work_dirs/teach-1/labels/train.json").read_bytes())
+    assert seen["stuff_classes"] == stuff
+
+
 def test_a_lesson_stops_and_leaves_nothing(scenes):
     client = serve(scenes)
     assert client.post(LESSON).json()["progress"]

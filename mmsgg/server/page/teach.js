@@ -62,7 +62,7 @@ function card({ number, trained, held_out, before, after, kept }, taught) {
       { className: "quiet" },
       `It learnt from ${counted(trained, "image")}, and was scored on ${counted(held_out, "other")}.${rough}`,
     ),
-    taught && h("code", {}, `mmsgg predict photo.jpg --model ${taught}`),
+    taught && h("code", {}, `mmsgg predict photo.jpg --model "${taught}"`),
   );
 }
 
