@@ -50,13 +50,13 @@ def main() -> None:
     for model in args.models:
         for fast in [False] if model.lower().endswith(".onnx") else [False, True]:
             infer = SceneGraphInferencer(model, "cpu", progress=False, fast=fast)
-            infer(paths[:2])
+            infer(paths[-2:])  # The last, since the built-in model remembers a few images.
             whole: list[float] = []
             steps: list[float] = []
-            # Pictures are read on another thread meanwhile, which this clock leaves out.
-            infer.backend = TimedBackend(infer.backend, steps)  # type: ignore[assignment]
+            # Images are read on another thread meanwhile, which this clock leaves out.
+            infer.backend = TimedBackend(infer.backend, steps)
             timed(infer, time.process_time, whole)(paths)
-            line = f"{1000 * whole[0] / len(paths):.1f} CPU ms a picture"
+            line = f"{1000 * whole[0] / len(paths):.1f} CPU ms an image"
             line += f", {sum(steps) / whole[0]:.0%} of it in the network"
             if not args.no_scores:
                 graphs = enumerate(infer(paths, top_k=1000))

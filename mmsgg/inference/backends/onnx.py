@@ -89,7 +89,8 @@ def stored_postprocessor(header: Header) -> Postprocessor:
         else:
             decoder = import_module("mmsgg.modelfile.safe_config").stored_decoder(header)
         keys = model["adapter"].keys() & {field.name for field in fields(PanopticRule)}
-        rule = PanopticRule(**{key: float(model["adapter"][key]) for key in keys}).naming(names)
+        limits: dict = {key: float(model["adapter"][key]) for key in keys}
+        rule = PanopticRule(**limits).naming(names)
     return Postprocessor(decoder, np.array(header.predicate_counts, np.float32), rule)
 
 

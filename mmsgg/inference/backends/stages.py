@@ -124,7 +124,7 @@ def _in_int8(layer: Any) -> list[Any]:
     """
     from onnx.helper import make_node
 
-    nodes = []
+    nodes: list[Any] = []
 
     def node(kind: str, *inputs: str, **attributes: Any) -> str:
         name = f"{layer.name}.{len(nodes)}"

@@ -85,7 +85,7 @@ class Int8:
         packed = self._packed(layer.weight, weights, pack)
         maps, *scaling = _quantised(inputs.movedim(1, -1).contiguous())
         given, result = (maps.movedim(-1, 1), *scaling, *packed[:3]), (1.0, 0, torch.float32)
-        last = "relu" if relu else "none", [], ""
+        last: tuple = ("relu" if relu else "none", [], "")
         if shortcut is None:
             return kernels.qconv2d_pointwise(*given, packed[3], *geometry, *result, *last)
         # The kernel adds into the shortcut, which a ResNet has no more use for.
