@@ -9,8 +9,8 @@ import numpy as np
 
 from mmsgg.graph import Vocabulary
 from mmsgg.graph.arrays import Columns, Relations
+from mmsgg.inference.boxes import box_overlaps, corners
 from mmsgg.inference.decoder import sigmoid
-from mmsgg.inference.postprocessing import box_overlaps, corners
 from mmsgg.inference.words import english
 
 # An entity needs this share of the image's best score, but within these bounds.
@@ -148,7 +148,7 @@ class Describer:
             if not owns and kind != "vague":
                 room["place of", subject] = 1
             if len(kept) < MOST_RELATIONS and all(taken[key] < most for key, most in room.items()):
-                kept.append(row)
+                kept.append(int(row))
                 taken.update(room.keys())
                 # What someone holds is nowhere else, and what someone rides has no other user.
                 taken["place of", object_] += owns and general in CARRIED

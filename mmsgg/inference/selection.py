@@ -16,9 +16,9 @@ from mmsgg.errors import InputError, suggestion
 from mmsgg.graph import Vocabulary
 from mmsgg.graph.arrays import Columns, Relations
 from mmsgg.graph.records import composed
+from mmsgg.inference.boxes import box_overlaps, corners
 from mmsgg.inference.decoder import GraphDecoder
 from mmsgg.inference.description import Describer
-from mmsgg.inference.postprocessing import box_overlaps, corners
 from mmsgg.inference.words.vocabulary import checked_names, read_vocabulary
 
 MAX_TOP_K = 10_000
@@ -146,14 +146,12 @@ class SelectingDecoder:
         found = "bboxes" not in entities and not self.selection.full
         if found:
             wanted &= overlaps.diagonal() > 0  # An empty box or mask would be dropped later.
-        if self.describer and self.tidy:
+        if self.describer and self.tidy and self.predicates.all():  # It filters no predicates.
             return self._described(candidates, entities, overlaps, wanted, found)
-        sure = entities.scores >= SHARE_OF_BEST_ENTITY * entities.scores.max(
-            where=wanted, initial=0
-        )
-        if (
-            found and self.short
-        ):  # Or an image of unknown things fills up with the detector's noise.
+        least = SHARE_OF_BEST_ENTITY * entities.scores.max(where=wanted, initial=0)
+        sure = self.describer.sure(entities) if self.describer else entities.scores >= least
+        # Or an image of unknown things fills up with the detector's noise.
+        if found and self.short:
             wanted &= sure
         if found and self.tidy:
             wanted &= ~_second_guesses(entities, overlaps, wanted)

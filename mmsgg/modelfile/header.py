@@ -65,11 +65,12 @@ class Header:
 @contextmanager
 def naming_file(path: Path, *damage: type[Exception]) -> Iterator[None]:
     """Names the file in the errors of reading it. `damage` is what its reader raises."""
+    damage += msgspec.MsgspecError, RecursionError
     try:
         yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    except (msgspec.MsgspecError, RecursionError, *damage) as error:
+    except damage as error:
         raise InputError(f"{path} is damaged, or is not a model file: {error}") from error
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from mmsgg.graph import Vocabulary
 from mmsgg.graph.arrays import Columns, Relations
+from mmsgg.inference.boxes import box_overlaps
 from mmsgg.inference.decoder import GraphDecoder
-from mmsgg.inference.postprocessing import box_overlaps
 from mmsgg.inference.selection import SelectingDecoder, Selection
 
 NAMES = "person", "horse", "pony", "hat", "shirt", "shoe", "sky", "tree"
@@ -86,3 +86,15 @@ def test_a_short_list_gets_what_it_asks_for():
     chances = {(0, "riding", 1): 0.25}
     assert describe(things, chances) == ([], [0])
     assert describe(things, chances, Vocabulary(NAMES, PREDICATES)) == ([*chances], [0, 1, 2])
+
+
+def test_an_untidy_graph_has_no_things_that_are_not_there():
+    faint = [(name, 1e-4, box) for name, _, box in (RIDER, HORSE)]
+    chances = {(0, "riding", 1): 0.5}
+    assert describe([RIDER, HORSE], chances, tidy=False)[0] == [*chances]
+    assert describe(faint, chances, tidy=False, all_entities=True) == ([], [])
+
+
+def test_predicates_filter_a_model_whose_words_are_fixed():
+    chances = {(0, "on", 1): 0.6, (0, "riding", 1): 0.5}
+    assert describe([RIDER, HORSE], chances, predicates=["on"])[0] == [(0, "on", 1)]

@@ -112,7 +112,7 @@ def train_calibrator(calibrator: Calibrator, data: Photographs, counts: Tensor) 
     outputs = [calibrator.shared, calibrator.classes]
     _fit([calibrator.appearance, calibrator.place, *outputs], both, data, 6, 2e-3, 0.05)
     for weight in nn.ModuleList(outputs).parameters():
-        weight *= PARTICULAR_SHARE
+        weight.mul_(PARTICULAR_SHARE)
     calibrator.caution.fill_(1)
 
 

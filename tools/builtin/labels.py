@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -57,7 +58,7 @@ class Things:
 
     def common_sense(self) -> Counter[Triplet]:
         """The triplets of common_sense.txt. Names that come early in a line count for more."""
-        counts: Counter = Counter()
+        counts: Any = Counter()  # Of fractions.
         for line in _lines("common_sense.txt"):
             subjects, predicates, objects = map(_listed, line.split("|"))
             for predicate, count in (each.rsplit(" ", 1) for each in predicates):

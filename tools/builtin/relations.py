@@ -46,7 +46,7 @@ class Examples:
         self.listed = torch.zeros(len(sources), len(learnt), dtype=torch.bool)
         self.lateral = torch.tensor(["left" in name or "right" in name for name in learnt])
         self.odds = torch.zeros(len(sources))
-        triplets, related, unrelated, labels = [], [], [], []
+        triplets, related, unrelated, labels = [], [], [], list[int]()
         for index, source in enumerate(sources):
             rows = [
                 (index, ids[s], ids[o], column[english.key(p)], count)
@@ -167,8 +167,8 @@ def _words_loss(prior: PairPrior, named: Tensor, examples: Examples) -> Tensor:
     # Some names are drawn evenly, so that a name that labels seldom use is seldom related.
     anyone = torch.randint(len(named), shuffled.shape)
     shuffled = anyone.where(torch.rand(shuffled.shape) < 0.25, shuffled)
-    ends = F.embedding(torch.cat([names, shuffled]), named).unbind(1)
-    return _loss(prior.by_words(*ends, style.repeat(2)), rows, examples)
+    subjects, objects = F.embedding(torch.cat([names, shuffled]), named).unbind(1)
+    return _loss(prior.by_words(subjects, objects, style.repeat(2)), rows, examples)
 
 
 def _places_loss(prior: PairPrior, named: Tensor, examples: Examples) -> Tensor:
@@ -185,9 +185,9 @@ def _places_loss(prior: PairPrior, named: Tensor, examples: Examples) -> Tensor:
     boxes[mirrored, :, 0] *= -1  # Only differences of positions are read.
     ends = F.embedding(names, named)
     with torch.no_grad():
-        logits = prior.by_words(*ends.unbind(1), style)
+        logits = prior.by_words(ends[:, 0], ends[:, 1], style)
     seen = ends[..., :NAME_DIMS] * (
         torch.rand(len(ends), 2, 1) > BLIND * (1 - style[:, None, None])
     )
-    logits = prior.by_places(*seen.unbind(1), style, logits, *boxes.unbind(1))
+    logits = prior.by_places(seen[:, 0], seen[:, 1], style, logits, boxes[:, 0], boxes[:, 1])
     return _loss(logits, rows, examples)

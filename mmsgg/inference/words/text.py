@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from safetensors import safe_open
@@ -52,7 +52,7 @@ def tokenize(repo: str, texts: Sequence[str]) -> list[list[int]]:
     words = pre_tokenizers.Split(Regex(CLIP_WORDS), "removed", invert=True)
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
-    start, end = tokenizer.token_to_id(START), tokenizer.token_to_id(END)
+    start, end = (cast(int, tokenizer.token_to_id(mark)) for mark in (START, END))
     return [[start, *tokenizer.encode(text).ids, end] for text in texts]
 
 

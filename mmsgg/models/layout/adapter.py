@@ -70,7 +70,7 @@ class OwlViTAdapter(TrainingAdapter):
             raise InputError(f"OwlViT needs a Resize with scale={size} and keep_ratio=False")
         names, rows = self._names(samples[0].get("vocabulary") if samples else None)
         if self.cache and rows is None and torch.is_grad_enabled() and not is_traced():
-            cached = self.cache.outputs(inputs, lambda x: torch.cat(self._found(x[None]), 2)[0])
+            cached = self.cache.outputs([*inputs], lambda x: torch.cat(self._found(x[None]), 2)[0])
             sizes = [detector.encoder.width, 4, len(names), len(names)]
             features, corners, own, logits = upload(torch.stack(cached), inputs).split(sizes, 2)
         else:

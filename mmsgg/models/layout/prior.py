@@ -56,7 +56,7 @@ class PairPrior(nn.Module):
         ends = named[:, :, None], named[:, None]
         logits = self.by_words(*ends, vrd_style)
         logits = self.by_places(*ends, vrd_style, logits, boxes[:, :, None], boxes[:, None])
-        which = logits[..., :-1] + torch.lerp(*self.boosts, vrd_style)
+        which = logits[..., :-1] + torch.lerp(self.boosts[0], self.boosts[1], vrd_style)
         which = (which - (which + self.rivals).logsumexp(3, keepdim=True)).clamp(max=0).exp()
         learnt = which * logits[..., -1:].sigmoid()
         direct, reverse = blend[:, :-1].chunk(2, 1)
