@@ -12,6 +12,7 @@ from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
+from mmsgg.models.layout import fast_encoder
 from mmsgg.models.layout.calibrator import Calibrator
 from mmsgg.models.layout.clip import ClipEncoder
 from mmsgg.models.layout.refiner import Refiner, Trust
@@ -141,6 +142,8 @@ class OwlEncoder(nn.Module):
 
     def forward(self, images: Tensor) -> Patches:
         """Encodes normalised images [B, 3, S, S]."""
+        if fast_encoder.applies(self, images):
+            return Patches(*fast_encoder.encode(self, images))
         return self.patches(self.tokens(images))
 
     def patches(self, tokens: Tensor) -> Patches:
