@@ -48,6 +48,15 @@ def test_the_file_is_standard_and_holds_its_vocabulary_but_no_paths(files):
     assert sorted(path.name for path in files[1].parent.iterdir()) == ["m.onnx", "m.safetensors"]
 
 
+def test_an_export_of_the_built_in_head_keeps_its_default_graph(files, tmp_path):
+    proto = onnx.load(files[1])
+    (entry,) = (entry for entry in proto.metadata_props if entry.key == "config")
+    entry.value = entry.value.replace('"relation_head":{', '"relation_head":{"adapts":false,')
+    onnx.save(proto, path := tmp_path / "prior.onnx")
+    assert SceneGraphInferencer(path).capabilities.calibrated
+    assert not SceneGraphInferencer(files[1]).capabilities.calibrated
+
+
 def with_config(proto):
     (entry,) = (entry for entry in proto.metadata_props if entry.key == "config")
     entry.value = entry.value.replace('"GraphDecoder"', '"collections.OrderedDict"')

@@ -42,8 +42,10 @@ class OnnxBackend:
             self.session = open_session(data)
         masks = any(output.name in MASK_OUTPUTS for output in self.session.get_outputs())
         self.outputs = [*OUTPUTS, *MASK_OUTPUTS * masks]
-        self.capabilities = Capabilities(masks=masks)
         self.postprocessor = stored_postprocessor(self.header)
+        with self.header.naming_faults("does not build"):  # As `LayoutHead.capabilities` has it.
+            calibrated = self.header.config["model"]["relation_head"].get("adapts") is False
+        self.capabilities = Capabilities(masks=masks, calibrated=calibrated)
 
     def __call__(self, images: Sequence[Prepared], request: Request) -> Iterator[Proposals]:
         for image in images:
