@@ -25,7 +25,7 @@ QUERIES = "person riding bike", "man on a bicycle", "* on table", "dog * * and p
 FIRST, FOLDER_SIZE, RUNS = 5, 1000, 3
 
 
-def ranking(index: ImageIndex, labelled: dict[tuple[str, ...], set[str]]) -> None:
+def ranking(index: ImageIndex, labelled: dict[tuple[str, str, str], set[str]]) -> None:
     """Asks for each triplet, and prints how often its images are among the first five."""
     found = [
         len(images & {m.key for m in index.search(", ".join(triplet), FIRST, update=False)})

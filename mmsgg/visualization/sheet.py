@@ -36,15 +36,18 @@ def draw_sheet(title: str, images: Iterable[tuple[np.ndarray, SceneGraph, float]
             for entity, rank in zip(graph.entities, ranks, strict=True)
         ]
         pane = draw_photograph(fit(pixels, *PANE), (len(pixels), pixels.shape[1]), nodes, 1)
-        caption = [(drawable(graph.key), CAPTION_TEXT, INK), (f"{score:.2g}", CAPTION_TEXT, GREY)]
+        caption: list[Word] = [
+            (drawable(graph.key), CAPTION_TEXT, INK),
+            (f"{score:.2g}", CAPTION_TEXT, GREY),
+        ]
         cells.append((caption, pane.image))
     width = MARGIN + max([PANE[0], *(pane.width for _, pane in cells)])
     height, top = MARGIN + CAPTION_HEIGHT + PANE[1], MARGIN + CAPTION_HEIGHT
     columns, rows = min(max(len(cells), 2), COLUMNS), -(-len(cells) // COLUMNS)
     canvas = Canvas.blank(MARGIN + width * columns, top + height * rows, 1)
     write_caption(canvas, MARGIN, MARGIN, [(drawable(word), 18, INK) for word in title.split()])
-    for position, (caption, pane) in enumerate(cells):
+    for position, (words, image) in enumerate(cells):
         x, y = MARGIN + position % COLUMNS * width, top + position // COLUMNS * height
-        write_caption(canvas, x, y, caption)
-        canvas.paste(pane, x, y + CAPTION_HEIGHT)
+        write_caption(canvas, x, y, words)
+        canvas.paste(image, x, y + CAPTION_HEIGHT)
     return canvas.image

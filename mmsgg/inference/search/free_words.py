@@ -1,6 +1,7 @@
 """Search with the built-in model. An entry is the image's best patches, which hold no words, so
 a query runs the model's last two stages on them with its own."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache, reduce
 
@@ -19,7 +20,9 @@ from mmsgg.inference.search.store import Entry, Sketches, to_sketch
 from mmsgg.inference.words.predicates import Meanings, listed, meanings
 
 PATCHES = 128
-#: The boxes that are tried for a name. A wildcard tries as many of the image's best names.
+#: Each patch's best default name, which is what a wildcard finds there.
+GUESS = np.dtype([("label", "<u2"), ("score", "<f2")])
+#: The boxes that are tried for a name, and for a wildcard.
 NAMED_BOXES, ANY_BOXES = 4, 10
 NMS_IOU = 0.5
 SAME_THING_IOU = 0.85
@@ -109,7 +112,9 @@ class FreeWords:
         best = np.r_[found["query_probabilities"].max(0), scores.max((0, 1))]
         clutter = np.sort(best[: len(self._defaults)] ** 2)[:-2].sum()
         best = np.r_[1 / (1 + CLUTTER * clutter), best]
-        return Entry(width, height, to_sketch(best), arrays)
+        sure = found["query_probabilities"]
+        guesses = np.rec.fromarrays([sure.argmax(1), sure.max(1)], dtype=GUESS)
+        return Entry(width, height, to_sketch(best), guesses.tobytes() + arrays)
 
     def _relate(self, found: dict, names: np.ndarray, predicates: Meanings) -> np.ndarray:
         """The score [N, N, P] of every triplet among the N entities of `found`."""
@@ -120,19 +125,24 @@ class FreeWords:
         return scores.reshape(len(sure), len(sure), -1)
 
     def estimate(self, triplet: Triplet, sketches: Sketches) -> np.ndarray | float:
-        names = [name for name in triplet[::2] if name not in (ANY, "")]
-        rough = reduce(np.multiply, (self._presence(name, sketches) for name in names), 1.0)
+        names = tuple(name for name in triplet[::2] if name not in (ANY, ""))
+        rough = math.prod(
+            self._presence(name, sketches) for name in (self._embed(names) if names else ())
+        )
         if not triplet.predicate or (names and triplet.predicate == ANY):
             return rough
         blend = self._meanings(triplet.predicate)[1].blend.max(0)
         shares = np.maximum(*blend[:-1].reshape(2, -1))
-        parts = (shares[i] * sketches[1 + len(self._defaults) + i] for i in np.flatnonzero(shares))
+        parts = (
+            shares[i] * sketches[1 + len(self._defaults) + i]
+            for i in np.flatnonzero(shares).tolist()
+        )
         held = sum(parts, blend[-1] / 100)
         return rough * held ** (PREDICATE_POWER if names else 1)
 
-    def _presence(self, name: str, sketches: Sketches) -> np.ndarray:
-        """How surely [N] each image shows a name, judging by the default names most like it."""
-        cosines = self._defaults @ self._embed((name,))[0]
+    def _presence(self, name: np.ndarray, sketches: Sketches) -> np.ndarray:
+        """How surely [N] each image shows an embedded name, by the default names most like it."""
+        cosines = self._defaults @ name
         nearest = np.argsort(-cosines)[:NEIGHBOURS]
         weights = np.exp((cosines[nearest] - cosines.max()) / TEMPERATURE)
         pairs = zip(nearest, weights / weights.sum(), strict=True)
@@ -147,21 +157,26 @@ class FreeWords:
     def match(self, triplets: Sequence[Triplet], entry: Entry) -> list[list[Place]]:
         ends = dict.fromkeys(name for triplet in triplets for name in triplet[::2] if name)
         labels = [name for name in ends if name != ANY]
-        names = [self._embed((name,))[0] for name in labels]
         columns = {name: np.array([column]) for column, name in enumerate(labels)}
+        patches = self._codec.unpack(entry.arrays[PATCHES * GUESS.itemsize :])
+        names, scores = self._defaults[:0], np.zeros((PATCHES, 0), np.float32)
+        if labels:
+            names = self._embed(tuple(labels))
+            scores = self._backend.detector(**patches._asdict(), names=names)["query_probabilities"]
         if ANY in ends:
-            sketch = np.frombuffer(entry.sketch, np.uint8, len(self._defaults), offset=1)
-            best = np.argsort(sketch, kind="stable")[-ANY_BOXES:]
-            columns[ANY] = len(labels) + np.arange(len(best))
-            labels += [self._own.entities[row] for row in best]
-            names += list(self._defaults[best])
-        scene = _Scene(self._backend, self._codec.unpack(entry.arrays), np.array(names))
+            guesses = np.frombuffer(entry.arrays, GUESS, PATCHES)
+            rows = np.unique(guesses["label"])
+            columns[ANY] = len(labels) + np.arange(len(rows))
+            labels += [self._own.entities[row] for row in rows]
+            names = np.r_[names, self._defaults[rows]]
+            scores = np.c_[scores, guesses["score"][:, None] * (guesses["label"][:, None] == rows)]
+        scene = _Scene(patches.corners, names, scores)
         picks = {name: scene.best(columns[name]) for name in ends}
 
         def entity(pick: np.ndarray) -> Entity:
             patch, column = pick
             steps = scene.corners[patch] * STEPS
-            return to_entity(labels[column], steps, scene.scores[patch, column], entry)
+            return to_entity(labels[column], steps, scene.scores.item(patch, column), entry)
 
         def places(triplet: Triplet) -> Iterator[Place]:
             subjects = picks[triplet.subject]
@@ -184,11 +199,12 @@ class FreeWords:
 class _Scene:
     """One image's N patches, with `scores` [N, C] for C `names`. A pick is a patch and a name."""
 
-    def __init__(self, backend: BuiltInBackend, patches: Patches, names: np.ndarray) -> None:
-        found = backend.detector(**patches._asdict(), names=names)
-        self.scores, self._extents = found["query_probabilities"], found["query_boxes"]
-        self.names, self.corners = names, patches.corners
-        self.overlaps = box_overlaps(patches.corners)
+    def __init__(self, corners: np.ndarray, names: np.ndarray, scores: np.ndarray) -> None:
+        self.corners, self.names, self.scores = corners, names, scores
+        self.overlaps = box_overlaps(corners)
+        self._extents = np.c_[
+            (corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]
+        ]
 
     def best(self, columns: np.ndarray) -> np.ndarray:
         """The best picks [K, 2] for these names, each at a place of its own."""

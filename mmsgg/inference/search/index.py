@@ -32,7 +32,7 @@ from mmsgg.inference.search.results import Match, joint_score, to_match
 from mmsgg.inference.search.store import WEIGHT, opened
 
 #: Raise it when entries or sketches change their meaning. Folders are then indexed again.
-FORMAT = 2
+FORMAT = 3
 MAX_TOP_K = 10_000
 # One image is decoded and stored while the model runs on another.
 THREADS = 2
@@ -221,7 +221,7 @@ class ImageIndex:
             rough = sketches[WEIGHT].astype(float) ** len(triplets)
             for triplet in triplets:
                 rough *= matcher.estimate(triplet, sketches)
-            count = min(max(matcher.shortlist, 2 * top_k), np.count_nonzero(rough))
+            count = min(max(matcher.shortlist, 2 * top_k), int(np.count_nonzero(rough)))
             best = np.argpartition(-rough, count - 1)[:count]
             shortlist = [store.entry(image) for image in sketches.ids[best]]
         found = [(path, entry, matcher.match(triplets, entry)) for path, entry in shortlist]
