@@ -59,8 +59,7 @@ class SceneGraphInferencer:
         device: as "cpu" or "cuda:1"; by default a GPU if there is one.
         batch_size: by default as many images as gain from running together, up to 16.
         progress: show a bar on standard error, if that is a terminal.
-        fast: use bf16 where the hardware has it. By default that is done for photographs on a CPU,
-            each on its own, since bf16 rounds an image differently in a batch.
+        fast: use int8 or bf16. By default only models on OWL-ViT do, on a CPU.
     """
 
     def __init__(

@@ -23,9 +23,6 @@ from mmengine.structures import InstanceData
 
 # A batch ends at this many network-input pixels. A CPU gains nothing from batching photographs.
 CPU_PIXELS, GPU_PIXELS = 200_000, 4_000_000
-# By default, images of this many input pixels run in fast mode. Smaller ones gain more from
-# running together.
-FAST_PIXELS = 50_000
 
 
 class TorchBackend:
@@ -48,20 +45,22 @@ class TorchBackend:
         for _, group in groupby(images, self._group):
             yield from self._run(list(group), request)
 
-    def _is_fast(self, image: Prepared) -> bool:
+    def _is_fast(self) -> bool:
+        """bf16 costs a ResNet half a point of recall, so a detector must ask for it by default."""
         if self.fast is not None:
             return self.fast
-        return self.device.type == "cpu" and image.pixels[0].size >= FAST_PIXELS
+        return self.device.type == "cpu" and getattr(self.model.detector, "fast_by_default", False)
 
     def _group(self, image: Prepared) -> object:
-        """Neighbours in a batch run together if this is the same for them."""
-        return id(image) if self.fast is None and self._is_fast(image) else image.task
+        """Neighbours in a batch run together if this is the same for them. bf16 rounds an image
+        differently in a batch."""
+        return id(image) if self.fast is None and self._is_fast() else image.task
 
     def _run(self, images: list[Prepared], request: Request) -> list[Proposals]:
         inputs = [torch.from_numpy(image.pixels) for image in images]
         samples = [_sample(image, request) for image in images]
         fast = fast_mode(self.device.type, self.int8 if self.fast else None)  # int8 is on request.
-        precision = fast if self._is_fast(images[0]) else nullcontext()
+        precision = fast if self._is_fast() else nullcontext()
         with torch.inference_mode(), precision, self.header.naming_faults("does not run"):
             data = self.model.data_preprocessor({"inputs": inputs, "data_samples": samples})
             return self.model.propose(data["inputs"], data["data_samples"], images[0].task, request)

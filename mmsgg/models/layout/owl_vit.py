@@ -59,6 +59,9 @@ class OwlViT(BaseModule):
         adapts: whether there is a refiner, which learns a data set's own classes.
     """
 
+    #: Fast mode was measured to cost it no recall.
+    fast_by_default = True
+
     def __init__(
         self,
         num_classes: int,

@@ -6,7 +6,6 @@ import torch
 from torch import nn
 
 from mmsgg import SceneGraphInferencer
-from mmsgg.inference.backends import pytorch
 from mmsgg.models.accelerate import int8, precision
 from mmsgg.models.accelerate.fused import fuse
 from mmsgg.models.accelerate.int8 import Int8
@@ -64,7 +63,6 @@ def test_only_the_large_parts_run_in_it_and_never_with_gradients():
 
 @pytest.mark.parametrize("name", ["dsgg_tiny_shapes-panoptic", "sgtr-plus_tiny_shapes"])
 def test_it_is_used_on_request_and_gives_nearly_the_fp32_scores(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(pytorch, "FAST_PIXELS", 1)
     infer, scores = SceneGraphInferencer(model_file(tmp_path / "m.safetensors", name), "cpu"), {}
     for fast in None, True, False:
         infer.backend.fast = fast

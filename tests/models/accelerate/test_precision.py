@@ -6,10 +6,10 @@ import torch
 
 from mmsgg import SceneGraphInferencer
 from mmsgg.cli import main
-from mmsgg.inference.backends import pytorch
 from mmsgg.modelfile.loading import save_model
 from mmsgg.models import SceneGraphModel
 from mmsgg.models.accelerate import precision as fast
+from mmsgg.models.adapters.dn_detr import DNDETR
 from mmsgg.registry import DATASETS
 from tests.helpers.model_files import lines, model_file, picture, saved
 from tests.helpers.tiny import build, tiny_config
@@ -36,7 +36,7 @@ def passes(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("large", "option", "expected"),
+    ("asks", "option", "expected"),
     [
         (False, None, [(2, False)]),
         (False, True, [(2, True)]),
@@ -44,14 +44,14 @@ def passes(monkeypatch):
         (True, False, [(2, False)]),
     ],
 )
-def test_by_default_only_large_images_run_in_bf16_and_alone(
-    model, passes, monkeypatch, large, option, expected
+def test_by_default_only_a_detector_that_asks_runs_in_bf16_and_alone(
+    model, passes, monkeypatch, asks, option, expected
 ):
-    monkeypatch.setattr(pytorch, "FAST_PIXELS", 1 if large else 10**9)
+    monkeypatch.setattr(DNDETR, "fast_by_default", asks, raising=False)
     infer = SceneGraphInferencer(model, "cpu", batch_size=2, fast=option)
     together = infer([picture(), picture(seed=1)])
     assert passes == expected
-    if large and option is None:
+    if asks and option is None:
         assert together[0].relations == infer(picture())[0].relations != []
 
 
@@ -86,9 +86,8 @@ def test_weights_loaded_after_a_first_image_take_effect(model):
     assert used(picture())[0].relations == fresh(picture())[0].relations != before.relations
 
 
-@pytest.mark.parametrize(("options", "bf16"), [([], True), (["--no-fast"], False)])
-def test_predict_can_turn_it_off(model, passes, monkeypatch, tmp_path, options, bf16):
-    monkeypatch.setattr(pytorch, "FAST_PIXELS", 1)
+@pytest.mark.parametrize(("options", "bf16"), [(["--fast"], True), ([], False)])
+def test_predict_can_turn_it_on(model, passes, tmp_path, options, bf16):
     arguments = [saved(tmp_path / "a.png"), "--model", model, "--out", tmp_path, "--device", "cpu"]
     assert main(["predict", *map(str, arguments), *options]) == 0
     assert passes == [(1, bf16)] and lines(tmp_path)[0]["relations"]
