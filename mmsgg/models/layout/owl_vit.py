@@ -59,9 +59,6 @@ class OwlViT(BaseModule):
         adapts: whether there is a refiner, which learns a data set's own classes.
     """
 
-    #: Fast mode was measured to cost it no recall.
-    fast_by_default = True
-
     def __init__(
         self,
         num_classes: int,
@@ -74,6 +71,9 @@ class OwlViT(BaseModule):
         adapts: bool = True,
     ) -> None:
         super().__init__()
+        self.fast_by_default = (
+            not encoder
+        )  # At ViT-B/32's sizes, it was measured to cost no recall.
         self.encoder = OwlEncoder(num_classes, **encoder or {}).requires_grad_(False)
         width, text_dims = self.encoder.width, self.encoder.names.shape[1]
         self.num_queries, self.embed_dims = num_queries, embed_dims if adapts else text_dims
