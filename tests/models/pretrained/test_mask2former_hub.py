@@ -50,7 +50,7 @@ def test_the_converted_detector_equals_that_of_transformers(tmp_path):
     model.pretrained.load_into(model)
 
     inputs, samples = model.data_preprocessor(batch(sample("a", 0, shape=(128, 160)))).values()
-    ours, expected = model.adapter.queries(inputs, samples).raw.outputs, theirs(inputs)
+    ours, expected = model.adapter.queries(inputs, samples).raw, theirs(inputs)
     classes = expected.class_queries_logits[..., [2, 1, 0, 3]]
     torch.testing.assert_close(ours.logits[-1], classes, atol=1e-3, rtol=0)
     masks = mask_logits(ours.embeddings[-1, 0], ours.features[0])
