@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from mmsgg import __version__
-from mmsgg.cli.process import tune_process
+from mmsgg.cli.process import end_rank, tune_process
 from mmsgg.errors import InputError, NonFiniteError
 
 # These end a command with their message alone.
@@ -48,7 +48,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status."""
     tune_process()
     args = parse(sys.argv[1:] if argv is None else argv)
-    return exit_status(args.run, args)
+    status = exit_status(args.run, args)
+    if not status and getattr(args, "launcher", "none") != "none":
+        end_rank()
+    return status
 
 
 def exit_status(run: Callable[[argparse.Namespace], int | None], args: argparse.Namespace) -> int:

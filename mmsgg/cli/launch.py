@@ -20,6 +20,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mmsgg.cli import PLAIN_ERRORS, parse
+from mmsgg.cli.process import end_rank
 
 FAILURE_FILE = "MMSGG_FAILURE_FILE"  # Set for the ranks alone.
 LOOPBACK = "127.0.0.1"
@@ -103,10 +104,7 @@ def run_rank(launcher: int, argv: list[str], failure: Path) -> int:
     try:
         args = parse(argv)
         args.run(args)
-        from torch import distributed
-
-        distributed.destroy_process_group()
-        return 0
+        end_rank()
     except PLAIN_ERRORS as error:
         message = str(error)
     except Exception:

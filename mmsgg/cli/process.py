@@ -1,9 +1,12 @@
 """Settings that hold for a whole process. Commands make them, and the library never does."""
 
+import atexit
 import ctypes
 import os
 import platform
+import sys
 import warnings
+from typing import NoReturn
 
 # glibc's `mallopt` settings, and their values in bytes.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -27,3 +30,19 @@ def tune_process() -> None:
         # Either setting ends glibc's own tuning, so the second would do harm without the first.
         if mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT):
             mallopt(M_TRIM_THRESHOLD, KEPT_FREE)
+
+
+def end_rank() -> NoReturn:
+    """Ends a rank that has finished, without the interpreter's teardown.
+
+    A thread of gloo that frees its last tensor during that aborts the process, and the job fails.
+    """
+    from torch import distributed
+
+    if distributed.is_initialized():
+        distributed.barrier()
+        distributed.destroy_process_group()
+    atexit._run_exitfuncs()  # Ends loader workers, and closes the logs.
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
