@@ -12,8 +12,6 @@ import numpy as np
 from filelock import FileLock
 from PIL import Image
 from pycocotools import mask as coco
-from rich.console import Console
-from rich.progress import track
 
 from mmsgg import hub, masks
 from mmsgg.formats.checks import check_picture_size, missing_pictures, refuse
@@ -21,6 +19,7 @@ from mmsgg.formats.pictures import read_picture
 from mmsgg.graph import Annotations, Entity, SceneGraph
 from mmsgg.graph.files import replacing
 from mmsgg.inference.backends.onnx import open_session
+from mmsgg.inference.progress import tracked
 
 SAM = "facebook/sam-vit-base"
 # Four of the encoder's windows. Its own 1024 pixels would be padded to five.
@@ -100,9 +99,7 @@ def with_masks(labels: Annotations) -> Annotations:
             entity.mask = entity.mask if given[row] else masks.encode(owners == row)
         return graph
 
-    console = Console(stderr=True, force_jupyter=False)
-    options: dict = {"console": console, "transient": True, "disable": not console.is_terminal}
-    graphs = map(masked, track(range(len(labels)), "Making masks", **options))
+    graphs = map(masked, tracked(range(len(labels)), "Making masks"))
     return Annotations(labels.vocabulary, graphs, labels.path, labels.pictures)
 
 

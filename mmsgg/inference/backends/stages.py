@@ -19,6 +19,7 @@ from mmsgg import hub
 from mmsgg.errors import InputError
 from mmsgg.graph.files import replacing
 from mmsgg.inference.backends.onnx import open_session
+from mmsgg.inference.progress import tracked
 from mmsgg.inference.words.vocabulary import SHIPPED
 
 MODEL_FILE = SHIPPED / "model.safetensors"
@@ -108,12 +109,8 @@ def _filled(name: str, int8: bool, weights: Weights | None) -> bytes:
 
 
 def _with_progress(tensors: Iterable[Any]) -> Iterable[Any]:
-    from rich.console import Console
-    from rich.progress import track
 
-    console = Console(stderr=True, force_jupyter=False)
-    options: dict = {"console": console, "transient": True, "disable": not console.is_terminal}
-    return track(tensors, "Preparing the model (once)", **options)
+    return tracked(tensors, "Preparing the model (once)")
 
 
 def _in_int8(layer: Any) -> list[Any]:
