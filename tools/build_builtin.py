@@ -1,24 +1,26 @@
 """Trains the built-in model, and writes its trained part into the package."""
 
 import argparse
-from collections import Counter
 from pathlib import Path
 
 import torch
 from builtin.borrowing import borrow_boxes
-from builtin.detection import name_calibrator, read_photographs, train_calibrator
-from builtin.labels import Source, Things, read_counts
+from builtin.detection import examples, name_traits, read_views, train_calibrator
+from builtin.labels import PHOTOGRAPHS, SCENES, Habit, Source, Things, read_counts
+from builtin.names import exact_task, name_counts, open_tasks, reference_names
 from builtin.relations import train_prior
+from mmengine.config import Config
 from safetensors.torch import save
 
 from mmsgg import formats
 from mmsgg.config.loading import load_config
-from mmsgg.graph import Annotations, Vocabulary
+from mmsgg.graph import Annotations, SceneGraph, Vocabulary
 from mmsgg.graph.files import replacing
 from mmsgg.inference.words.predicates import listed
 from mmsgg.inference.words.text import embed
 from mmsgg.modelfile import builtin
 from mmsgg.modelfile.loading import make_header
+from mmsgg.models import SceneGraphModel
 from mmsgg.registry import MODELS
 
 PREDICATES = """
@@ -36,47 +38,34 @@ OPTIONS = {
     "model.relation_head.adapts": False,
     "model.adapter.cache_gb": 0.0,
     "model.frozen": [],
-    "model.hypotheses.count": 100,
+    "model.hypotheses.count": 80,
 }
+# The sources that say how common a name is, with their weights. The photographs' own labels would
+# give away the answers that the calibrator is to learn.
+COUNTED = {"counts": 1, "sense": 1, "vrd": 2, "imagined": 20}
 
 
 def read_sources(
-    args: argparse.Namespace, photographs: Annotations, things: Things
-) -> list[Source]:
+    args: argparse.Namespace, photographs: Annotations, described: list[SceneGraph], things: Things
+) -> dict[str, Source]:
     """All labels, VRD's first. The weights were chosen on held-out ones."""
-    vrd = Source((0.25, 0.6)).add(formats.read(args.vrd_labels)).add(photographs)
     counts, sense = read_counts(args.triplet_counts), things.common_sense()
-    return [
-        vrd,
-        Source((0.07, 0.2), exclusive=False).add(formats.read(args.hico_det), merge=True),
-        Source((0.03, 0.08), exclusive=False).add(formats.read(args.v_coco)),
-        Source((0.55, 0), counts),
-        Source((0.1, 0), sense),
-        borrow_boxes(counts + sense, vrd, 0.3),
-    ]
+    vrd, scenes = [*formats.read(args.vrd_labels), *photographs], formats.read(SCENES)
+    hico_det, v_coco = formats.read(args.hico_det), formats.read(args.v_coco)
+    return {
+        "vrd": Source((0.2, 0.45), Habit.VRD).add(vrd),
+        "described": Source((0.1, 0.2), Habit.MODEL).add(described),
+        "imagined": Source((0.12, 0.2), Habit.MODEL).add(scenes),
+        "hico-det": Source((0.05, 0.12), exclusive=False).add(hico_det, merge=True),
+        "v-coco": Source((0.02, 0.05), exclusive=False).add(v_coco),
+        "counts": Source((0.5, 0), Habit.CROWD, counts),
+        "sense": Source((0.05, 0), triplets=sense),
+        "borrowed": borrow_boxes(counts + sense, Source().add([*vrd, *described, *scenes]), 0.3),
+    }
 
 
-def reference_names(
-    sources: list[Source], things: Things, size: int
-) -> tuple[list[str], torch.Tensor]:
-    """All names in `things` and in triplets, repeated to fill `size` rows, and their counts."""
-    counts: Counter[str] = Counter()
-    for source in sources:
-        for (subject, _, object_), count in source.triplets.items():
-            counts[subject] += count
-            counts[object_] += count
-    names = sorted({name for names in things.alike.values() for name in names} | {*counts})
-    assert len(names) <= size, f"num_references must be at least {len(names)}"
-    names = (2 * names)[:size]
-    return names, torch.tensor([float(counts[name]) for name in names])
-
-
-def build(args: argparse.Namespace) -> None:
-    torch.manual_seed(0)
-    things, photographs = (
-        Things(),
-        formats.read(args.vrd_photographs, "train", holdout=args.holdout),
-    )
+def untrained_model(things: Things) -> tuple[Config, SceneGraphModel]:
+    """With OWL-ViT's weights and the default words."""
     vocabulary = Vocabulary(tuple(things.default), tuple(listed(PREDICATES)), tuple(things.stuff))
     cfg = load_config("layout_owl_finetune", OPTIONS)
     cfg.model.update(
@@ -86,17 +75,36 @@ def build(args: argparse.Namespace) -> None:
     model.set_vocabulary(vocabulary, [1] * len(vocabulary.predicates))
     model.learnt_from = LEARNT_FROM
     own = {"detector.encoder.names": torch.tensor(embed(vocabulary.entities))}
-    frozen = builtin.frozen_weights()
-    model.load_state_dict(model.state_dict() | frozen | own)
+    model.load_state_dict(model.state_dict() | builtin.frozen_weights() | own)
+    return cfg, model
 
-    sources = read_sources(args, photographs, things)
-    calibrator = model.detector.calibrator
-    references, counts = reference_names(sources[:-1], things, len(calibrator.references))
-    name_calibrator(calibrator, photographs.vocabulary.entities, references)
+
+def build(args: argparse.Namespace) -> None:
+    torch.manual_seed(0)
+    cfg, model = untrained_model(things := Things())
+    photographs = formats.read(args.vrd_photographs, "train", holdout=args.holdout)
+    paths = [photographs.picture_path(index) for index in range(len(photographs))]
+    vrd = {path.name: graph for path, graph in zip(paths, photographs, strict=True)}
+    described = {str(g.file_name): g for g in formats.read(PHOTOGRAPHS) if g.file_name in vrd}
+    if len(described) < len(vrd):
+        raise SystemExit(f"{PHOTOGRAPHS} has no labels for {min(vrd.keys() - described.keys())}")
+    sources = read_sources(args, photographs, [*described.values()], things)
+
+    counts = name_counts((sources[name], weight) for name, weight in COUNTED.items())
+    classes, calibrator = photographs.vocabulary.entities, model.detector.calibrator
+    names = reference_names(classes, described, counts, things, cfg.model.detector.calibrator)
+    calibrator.references.copy_(torch.tensor(embed(tuple(names))))
     args.cache.mkdir(parents=True, exist_ok=True)
-    train_calibrator(calibrator, read_photographs(model, photographs, args.cache), counts)
-    train_prior(model.relation_head.prior, sources, things, args.steps)
+    views = [*read_views(model, paths, args.cache)]
+    frequencies = torch.tensor([float(counts[name]) for name in names])
+    calibrator.traits.copy_(name_traits(calibrator.references, frequencies, views))
+    tasks = exact_task(classes, vrd, repeats=2), *open_tasks(described, counts, things)
+    train_calibrator(
+        calibrator, [e for task in tasks for e in examples(model.detector, views, task)]
+    )
+    train_prior(model.relation_head.prior, [*sources.values()], things, args.steps)
 
+    frozen = builtin.frozen_weights()
     # Half precision halves the file, and changes no score in its first three digits.
     weights = {name: t.half() for name, t in model.state_dict().items() if name not in frozen}
     with replacing(args.out) as partial:

@@ -136,7 +136,10 @@ class Relations(Stage):
             "boxes": (torch.zeros(count, 4), [0]),
             "sources": (torch.arange(count), [0]),
             "names": (names, [0]),
-            **{k: (torch.tensor(v), [0] if v.ndim else []) for k, v in words._asdict().items()},
+            **{
+                k: (torch.tensor(v), [] if k == "style" else [0])
+                for k, v in words._asdict().items()
+            },
         }
 
     def forward(self, *arrays: Any) -> tuple[Tensor, ...]:

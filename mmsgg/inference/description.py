@@ -14,27 +14,31 @@ from mmsgg.inference.decoder import sigmoid
 from mmsgg.inference.words import english
 
 # An entity needs this share of the image's best score, but within these bounds.
-SHARE_OF_BEST, LEAST_ENTITY = 0.3, (0.07, 0.15)
-SAME_NAME_IOU, OTHER_NAME_IOU = 0.4, 0.7
+SHARE_OF_BEST, LEAST_ENTITY = 0.4, (0.12, 0.2)
+SAME_NAME_IOU, OTHER_NAME_IOU = 0.5, 0.7
 NESTED = 0.8  # The share of one box that lies in another.
-PROMINENT = 0.15  # An entity's score times the square root of its share of the image.
+# The least belief that another thing is there and wears or has this one, which is then its part.
+BELONGS = 0.12
+SURE = 0.7  # A thing with this score is prominent however small it is.
+PROMINENT = 0.22  # An entity's score times the square root of its share of the image.
 WHOLE_IMAGE = 0.85  # A box of this share of the image is often a guess, and needs twice that.
 MOST_RELATIONS, FEW = 10, 3
 MOST_CLOTHES = 2  # Beside an action. Twice as many without one.
 MOST_REPEATS = 2  # Of one triplet of names, as "person riding horse".
 # By kind of predicate: what its probability counts for when a pair's predicate is chosen, how
-# early it is told, and the least belief in the pair and in the whole triplet.
+# early it is told, the least belief in the pair and in the whole triplet, and how many times that
+# belief each further relation of the kind needs.
 KINDS = {
-    "action": (2.0, 8.0, 0.2, 0.05),
-    "place": (1.0, 2.0, 0.4, 0.055),
-    "clothes": (2.0, 0.5, 0.4, 0.07),
-    "part": (0.6, 0.3, 0.4, 0.1),
-    "vague": (0.4, 0.2, 0.1, 0.03),
+    "action": (2.0, 8.0, 0.3, 0.08, 4.0),
+    "place": (1.0, 2.0, 0.4, 0.18, 1.4),
+    "clothes": (2.0, 0.5, 0.4, 0.1, 2.0),
+    "part": (0.6, 0.3, 0.4, 0.1, 2.0),
+    "vague": (0.4, 0.2, 0.1, 0.05, 2.0),
 }
 # The cut-offs guard against a thousand words that nobody asked for. Whoever lists a few classes or
 # predicates expects them, so for each such list the least beliefs are multiplied by these.
 SHORT_LIST, LENIENCE = 25, (0.6, 0.2)
-FURTHER_MARGIN = 2.0  # Each relation of a kind but the first needs this many times that belief.
+OWN_SHARE = 0.1  # The least part of the belief in a pair that is in its chosen predicate.
 LEAST_ACTION = 0.14  # Below this probability of its own, an action gives way to a plainer word.
 # Boxes show that someone holds a phone or a pizza, and hardly what for. These are preferred less.
 PURPOSES = {english.key(word) for word in ("use", "eat", "drink", "read", "talk on", "hit", "cut")}
@@ -52,11 +56,12 @@ class Describer:
         keys = [english.key(name) for name in vocabulary.predicates]
         self.stuff = np.isin(vocabulary.entities, vocabulary.stuff)
         self.kinds = np.array([english.kind(word) for word in keys])
+        self.owning = np.isin(self.kinds, ("clothes", "part"))
         self.general = [english.implied(word) or english.usual(word) for word in keys]
         self.keys, self.asked = keys, len(vocabulary.entities) <= SHORT_LIST
         table = np.array([KINDS[kind] for kind in self.kinds])
-        table[:, 2:] *= np.power(LENIENCE, self.asked + (len(keys) <= SHORT_LIST))
-        self.preference, self.interest, self.least_pair, self.least = table.T
+        table[:, 2:4] *= np.power(LENIENCE, self.asked + (len(keys) <= SHORT_LIST))
+        self.preference, self.interest, self.least_pair, self.least, self.further = table.T
         self.preference[[english.usual(word) in PURPOSES for word in keys]] = 0.9
         self.least_action = LEAST_ACTION * (self.kinds == "action") * (len(keys) > SHORT_LIST)
 
@@ -84,33 +89,53 @@ class Describer:
         scene = (entities.extents[:, 2:].prod(1) > WHOLE_IMAGE) & ~self.stuff[entities.labels]
         return entities.scores > least * (1 + scene)
 
-    def prominent(self, entities: Columns, among: np.ndarray, related: np.ndarray) -> np.ndarray:
-        """[N] the entities that stay without a relation: those that were asked for, the large and
-        sure things, and the best few if fewer are among the `related`."""
+    def parts(self, candidates: Relations, entities: Columns) -> np.ndarray:
+        """[N] which entities belong to another, as a shirt, a hand or a wheel does."""
+        subjects, objects = candidates.pairs.T
+        owning = sigmoid(candidates.logits[:, self.owning]).sum(1) * entities.scores[subjects]
+        belief = np.zeros(len(entities))
+        np.maximum.at(belief, objects, owning * (subjects != objects))
+        return belief > BELONGS
+
+    def prominent(
+        self, candidates: Relations, entities: Columns, among: np.ndarray, related: np.ndarray
+    ) -> np.ndarray:
+        """[N] the entities that stay without a relation: those that were asked for, the large or
+        sure things that are no parts, and the best few if fewer are among the `related`."""
         if self.asked:
             return among
-        things = among & ~self.stuff[entities.labels]
+        things = among & ~self.stuff[entities.labels] & ~self.parts(candidates, entities)
         weights = things * entities.scores * entities.extents[:, 2:].prod(1) ** 0.5
         rank = np.argsort(np.argsort(-weights, kind="stable"))
-        return things & ((weights > PROMINENT) | (rank < FEW - things[related].sum()))
+        few = rank < FEW - things[related].sum()
+        return things & ((weights > PROMINENT) | (entities.scores > SURE) | few)
 
     def __call__(self, candidates: Relations, entities: Columns) -> Relations:
         """The relations to tell, by falling score."""
         candidates = candidates[candidates.pairs[:, 0] != candidates.pairs[:, 1]]
-        stuff, vague = self.stuff[entities.labels][candidates.pairs], self.kinds == "vague"
-        guessed = stuff[:, 1:] & (self.kinds == "action")
-        preference = np.where(guessed, ON_STUFF, self.preference) * (vague | ~stuff[:, :1])
-        preference *= sigmoid(candidates.logits) >= self.least_action
+        preference, vague = self._preference(candidates, entities), self.kinds == "vague"
         relations, chances = _labelled(candidates, entities, preference)
         # "On" and "riding" compete to name one fact, so both speak for it.
         labels = relations.labels
         belief = (chances * (vague == vague[labels, None])).sum(1).clip(max=1)
         whole = belief * entities.scores[relations.pairs].prod(1)
-        sure = (belief >= self.least_pair[labels]) & (preference[range(len(labels)), labels] > 0)
+        own = (chances * (preference > 0))[range(len(labels)), labels]
+        sure = (belief >= self.least_pair[labels]) & (own > OWN_SHARE * belief)
         order = np.argsort(-whole * self.interest[labels], kind="stable")
         order = order[sure[order]]
         told = self._told(relations[order], whole[order] / self.least[labels[order]], entities)
         return told[np.argsort(-told.scores, kind="stable")]
+
+    def _preference(self, candidates: Relations, entities: Columns) -> np.ndarray:
+        """[K, P] what each probability counts for. Where it is 0, the triplet is never told."""
+        action, place, vague = (self.kinds == kind for kind in ("action", "place", "vague"))
+        stuff = self.stuff[entities.labels][candidates.pairs]
+        preference = np.where(stuff[:, 1:] & action, ON_STUFF, self.preference)
+        allowed = (vague | ~stuff[:, :1]) & (sigmoid(candidates.logits) >= self.least_action)
+        if not self.asked:  # It is the person who holds a cup, and not their hand.
+            parts = self.parts(candidates, entities)[candidates.pairs]
+            allowed &= ~(parts[:, :1] & action | parts[:, 1:] & place)
+        return preference * allowed
 
     def ranked(self, candidates: Relations, entities: Columns) -> Relations:
         """Each two entities' likeliest relation, in either direction, by falling score."""
@@ -134,7 +159,7 @@ class Describer:
                 self.kinds[label],
                 self.general[label],
             )
-            if taken[kind] and margins[row] < FURTHER_MARGIN:
+            if taken[kind] and margins[row] < self.further[label]:
                 continue
             room = {
                 frozenset((subject, object_)): 1,

@@ -195,7 +195,8 @@ class SelectingDecoder:
             return relations[: self._count(relations.scores)]
         relations = describer(candidates, entities)
         if not every:
-            self.standing = describer.prominent(entities, wanted, relations.ends()).nonzero()[0]
+            alone = describer.prominent(candidates, entities, wanted, relations.ends())
+            self.standing = np.flatnonzero(alone)
         return relations
 
     def _count(self, scores: np.ndarray) -> int:

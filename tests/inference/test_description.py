@@ -74,15 +74,30 @@ def test_a_hat_has_one_wearer():
 
 
 def test_a_prominent_thing_stands_alone_and_a_small_one_only_on_request():
-    things = [HORSE, small("hat", 0.9), ("sky", 0.9, (0, 0, 1, 0.4)), small("tree", 0.1, 0.01)]
+    things = [HORSE, small("hat", 0.9, 0.6), ("sky", 0.9, (0, 0, 1, 0.4)), small("tree", 0.1, 0.01)]
     things += [small("person", 0.5), small("shirt", 0.5 + 0.02), small("shoe", 0.5 - 0.02)]
     clothes = {(4, "wearing", 5): 0.9, (4, "wearing", 6): 0.8}
     assert describe(things, clothes) == ([*clothes], [0])
     assert describe(things, clothes, all_entities=True)[1] == [0, 1, 2, 4, 5, 6]
 
 
+def test_a_very_sure_thing_stands_alone_however_small_unless_it_is_a_part():
+    things = [RIDER, HORSE, small("hat", 0.3, 0.9), small("pony", 0.9, 0.9)]
+    things += [small("shirt", 0.35, 0.9), small("shoe", 0.4, 0.9)]
+    chances = {(0, "riding", 1): 0.6, (0, "wearing", 4): 0.9, (0, "wearing", 5): 0.9}
+    told, standing = describe(things, chances | {(0, "wearing", 2): 0.6})
+    assert set(told) == set(chances) and 3 in standing and 2 not in standing
+
+
+def test_a_part_does_nothing_itself_unless_it_was_asked_for():
+    things = [RIDER, HORSE, small("shoe", 0.3)]
+    chances = {(0, "wearing", 2): 0.9, (2, "riding", 1): 0.9}
+    assert describe(things, chances)[0] == [(0, "wearing", 2)]
+    assert (2, "riding", 1) in describe(things, chances, Vocabulary(NAMES, PREDICATES))[0]
+
+
 def test_a_short_list_gets_what_it_asks_for():
-    things = [RIDER, ("horse", 0.1, HORSE[2]), small("tree", 0.9, 0.1)]
+    things = [RIDER, ("horse", 0.15, HORSE[2]), small("tree", 0.9, 0.15)]
     chances = {(0, "riding", 1): 0.25}
     assert describe(things, chances) == ([], [0])
     assert describe(things, chances, Vocabulary(NAMES, PREDICATES)) == ([*chances], [0, 1, 2])

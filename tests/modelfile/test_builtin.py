@@ -18,6 +18,7 @@ from mmsgg.cli import main
 from mmsgg.errors import InputError
 from mmsgg.formats import read
 from mmsgg.graph import write_annotations
+from mmsgg.inference.words.predicates import STYLES, meanings
 from mmsgg.modelfile import builtin
 from mmsgg.modelfile.loading import read_model
 from tests.helpers.model_files import saved
@@ -36,6 +37,12 @@ def test_the_model_card_lists_the_vocabulary():
     card = " ".join((builtin.FILE.parents[2] / "docs/built-in-model.md").read_text().split())
     assert ", ".join(sorted(vocabulary["predicates"])) in card
     assert f"{len(vocabulary['entities']):,} things" in card
+
+
+def test_the_default_predicates_are_read_as_plain_english():
+    with safe_open(builtin.FILE, "pt") as file:
+        predicates = tuple(json.loads(file.metadata()["vocabulary"])["predicates"])
+    assert STYLES[meanings(predicates, "on").style.argmax()] == "plain"
 
 
 def test_a_copy_of_the_file_names_no_hub_model(tmp_path):

@@ -1,7 +1,7 @@
 """Gives boxes to triplets that have none, from labelled pairs with similar names.
 
 "Ear of dog" takes the boxes of some "person has face", reversed. Without this, the prior would know
-how boxes lie only for VRD's names, and would correct every other guess towards VRD's habits.
+how boxes lie only in other annotators' words, and would correct the crowd's words towards those.
 """
 
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ from torch import Tensor
 from mmsgg.inference.words import english
 from mmsgg.inference.words.text import embed
 
-from .labels import Source, Triplet
+from .labels import Habit, Source, Triplet
 
 DRAWN = 120_000
 CHOICES = 96  # Donors compared for each triplet.
@@ -58,6 +58,7 @@ def borrow_boxes(counts: Counter[Triplet], donor: Source, weight: float) -> Sour
     elsewhere = [borrowed(part, donors) for part in unrelated.split(DRAWN // 4)]
     return Source(
         (0, weight),
+        Habit.CROWD,
         Counter(counts),
         True,
         [names[i] for i in torch.cat([related, unrelated]).flatten().tolist()],

@@ -5,6 +5,7 @@ import gzip
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from mmdet.structures.bbox import bbox_overlaps, bbox_xyxy_to_cxcywh
 from mmsgg.graph import SceneGraph
 
 HERE = Path(__file__).parent
+#: Graphs that a model wrote, of VRD's photographs and of scenes that it imagined.
+PHOTOGRAPHS, SCENES = HERE / "photographs.json.gz", HERE / "scenes.json.gz"
 Triplet = tuple[str, str, str]
 #: Predicates of V-COCO in plain words.
 REWORDED = {
@@ -80,6 +83,12 @@ def read_counts(path: Path) -> Counter[Triplet]:
         return Counter({(s, p, o): int(n) for s, p, o, n in list(csv.reader(file))[1:]})
 
 
+class Habit(IntEnum):
+    """Whose habits some labels have. Visual Genome's crowd says "on" for "standing on"."""
+
+    NONE, VRD, CROWD, MODEL = range(4)
+
+
 @dataclass
 class Source:
     """One set of labels. Without boxes, it has only `triplets`.
@@ -92,7 +101,8 @@ class Source:
         unrelated: (subject, object) for every other pair within an image.
     """
 
-    weights: tuple[float, float]
+    weights: tuple[float, float] = 0, 0
+    habit: Habit = Habit.NONE
     triplets: Counter[Triplet] = field(default_factory=Counter)
     exclusive: bool = True
     names: list[str] = field(default_factory=list)

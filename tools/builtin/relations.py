@@ -10,29 +10,37 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from mmsgg.inference.words import english
-from mmsgg.inference.words.predicates import listed
+from mmsgg.inference.words.predicates import STYLES, listed
 from mmsgg.inference.words.text import embed
 from mmsgg.models.accelerate.precision import fast_mode
 from mmsgg.models.layout.prior import NAME_DIMS, PairPrior
 
-from .labels import Source, Things
+from .labels import Habit, Source, Things
 
-BATCH, LR, WEIGHT_DECAY = 384, 4e-3, 0.6
+BATCH, LR, WEIGHT_DECAY = 384, 4e-3, 0.3
 NEGATIVES = 2  # Unrelated pairs drawn for each related one.
-SWAP = 0.25  # How often a name gives way to one like it.
+SWAP = 0.15  # How often a name gives way to one like it.
 BLIND = 0.3  # How often the second network does not see a name.
-NOISE, JITTER = 0.015, 0.05  # On the names' embeddings, and on boxes as a share of their size.
+NOISE, JITTER = 0.01, 0.05  # On the names' embeddings, and on boxes as a share of their size.
 MIRROR = 0.5
+TOLD = 0.85  # How often the networks are told whose label they see.
+# Whose habits each network follows in each style. The model's labels show best how boxes lie.
+BLENDS = {
+    "plain": ({Habit.CROWD: 0.3, Habit.MODEL: 0.7}, {Habit.MODEL: 1.0}),
+    "vrd": ({Habit.VRD: 1.0}, {Habit.VRD: 1.0}),
+    "vg150": ({Habit.CROWD: 1.0}, {Habit.CROWD: 0.5, Habit.MODEL: 0.5}),
+}
 UNLISTED = -3.0  # Added to the logit of a predicate that a source's labels lack.
 # A predicate's probability is multiplied by (common / share) to a power, for a share of the labels
-# from rare to common. The powers are for actions and for other predicates, in each style.
-BOOST_POWERS, RARE, COMMON = ((0.6, 0.0), (0.6, 0.3)), 1e-3, 0.02
+# from rare to common. The powers are for actions and for other predicates.
+BOOST_POWERS = {"plain": (0.2, 0.0), "vrd": (0.6, 0.3), "vg150": (0.6, 0.3)}
+RARE, COMMON = 1e-3, 0.02
 # HICO-DET's images were searched for by verb, so its people do more than people usually do.
 SEARCHED_FOR = -0.7
 
 
 class Examples:
-    """All sources' labels as tensors. The first source is VRD, which has its own style."""
+    """All sources' labels as tensors."""
 
     def __init__(self, sources: Sequence[Source], things: Things, learnt: Sequence[str]) -> None:
         used = {name for source in sources for s, _, o in source.triplets for name in (s, o)}
@@ -45,6 +53,7 @@ class Examples:
         self.alike = torch.tensor([np.resize(each, 120).tolist() for each in alike])
         self.listed = torch.zeros(len(sources), len(learnt), dtype=torch.bool)
         self.lateral = torch.tensor(["left" in name or "right" in name for name in learnt])
+        self.habits = torch.tensor([source.habit for source in sources])
         self.odds = torch.zeros(len(sources))
         triplets, related, unrelated, labels = [], [], [], list[int]()
         for index, source in enumerate(sources):
@@ -105,7 +114,7 @@ class _SharedParts(nn.Module):
 
 
 def train_prior(prior: PairPrior, sources: Sequence[Source], things: Things, steps: int) -> None:
-    """The first of the `sources` is VRD."""
+    """The first of the `sources` is VRD, and the second has the densest labels of photographs."""
     learnt = listed(prior.learnt)
     examples = Examples(sources, things, learnt)
     prior.requires_grad_().centre.copy_(examples.embedded.mean(0))
@@ -116,39 +125,58 @@ def train_prior(prior: PairPrior, sources: Sequence[Source], things: Things, ste
         parametrize.register_parametrization(
             layer, "weight", _SharedParts(learnt, layer.in_features)
         )
-    optimiser = torch.optim.AdamW(prior.parameters(), LR, weight_decay=WEIGHT_DECAY, fused=True)
+    habits = _fit(prior, examples, steps)
+    for layer in outputs:
+        parametrize.remove_parametrizations(layer, "weight")
+    prior.requires_grad_(False).share.fill_(1)
+    for column, style in enumerate(STYLES):
+        for row, blend in enumerate(BLENDS[style]):
+            prior.styles[row, column] = sum(share * habits[k, row] for k, share in blend.items())
+        prior.boosts[column] = _boosts(prior, examples, style)
+
+
+def _fit(prior: PairPrior, examples: Examples, steps: int) -> Tensor:
+    """Returns what each habit adds to each network's first layer, as [habits, 2, hidden_dims]."""
+    habits = nn.Embedding(len(Habit), prior.styles[:, 0].numel(), padding_idx=Habit.NONE)
+    nn.init.zeros_(habits.weight)
+    weights = [*prior.parameters(), habits.weight]
+    optimiser = torch.optim.AdamW(weights, LR, weight_decay=WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LR, steps + 1, pct_start=0.1)
     count = len(examples.embedded)
     noise = NOISE * torch.randn(8 * count, examples.embedded.shape[1])  # Drawing it is slow.
     for start in track(torch.randint(7 * count, (steps,)), "Training"):
         with parametrize.cached(), fast_mode("cpu"):
-            named = prior.named(examples.embedded + noise[start : start + count])
-            loss = _words_loss(prior, named, examples) + _places_loss(prior, named, examples)
+            parts = prior, prior.named(examples.embedded + noise[start : start + count]), habits
+            loss = _words_loss(*parts, examples) + _places_loss(*parts, examples)
         optimiser.zero_grad()
         loss.backward()
-        nn.utils.clip_grad_norm_(prior.parameters(), 1.0)
+        nn.utils.clip_grad_norm_(weights, 1.0)
         optimiser.step()
         schedule.step()
-    for layer in outputs:
-        parametrize.remove_parametrizations(layer, "weight")
-    prior.requires_grad_(False).share.fill_(1)
-    # Related pairs were drawn often. Make them as rare as they are in VRD.
-    prior.places.output.bias[-1] += examples.odds[0] + np.log(NEGATIVES)
-    sources_of, predicates = examples.triplets.rows[:, 0], examples.triplets.rows[:, 3]
+    return habits.weight.detach().view(len(Habit), 2, -1)
+
+
+def _boosts(prior: PairPrior, examples: Examples, style: str) -> Tensor:
+    """One row of the prior's `boosts`."""
+    learnt, rows = listed(prior.learnt), examples.triplets.rows
     actions = torch.tensor([english.kind(english.key(name)) == "action" for name in learnt])
-    for style, powers in enumerate(BOOST_POWERS):
-        weights = examples.triplets.shares * ((sources_of == 0) | (style == 0))
-        shares = predicates.bincount(weights / weights.sum(), len(learnt))
-        boosts = torch.where(actions, *powers) * (COMMON / shares.clamp(RARE, COMMON)).log()
-        prior.boosts[style] = boosts.where(rivals, SEARCHED_FOR)
+    weights = examples.triplets.shares * ((rows[:, 0] == 0) | (style != "vrd"))
+    shares = rows[:, 3].bincount(weights / weights.sum(), len(learnt))
+    boosts = (
+        torch.where(actions, *BOOST_POWERS[style]) * (COMMON / shares.clamp(RARE, COMMON)).log()
+    )
+    odds = examples.odds[0 if style == "vrd" else 1] + np.log(
+        NEGATIVES
+    )  # Related pairs were drawn often.
+    return torch.cat([boosts.where(prior.rivals == 0, SEARCHED_FOR), odds[None]])
 
 
 def _varied(names: Tensor, sources: Tensor, examples: Examples) -> tuple[Tensor, Tensor]:
-    """The ids [K, 2] of K pairs' names with some swapped, and the style [K] to learn each in."""
-    vrd_style = (sources == 0) & (torch.rand(len(sources)) < 0.6)
+    """The ids [K, 2] of K pairs' names with some swapped, and the `Habit` [K] to learn each in."""
+    whose = examples.habits[sources].where(torch.rand(len(sources)) < TOLD, Habit.NONE)
     alike = examples.alike[names, torch.randint(examples.alike.shape[1], names.shape)]
-    swapped = (torch.rand(names.shape) < SWAP) & ~vrd_style[:, None]
-    return alike.where(swapped, names), vrd_style.float()
+    swapped = (torch.rand(names.shape) < SWAP) & (whose != Habit.VRD)[:, None]
+    return alike.where(swapped, names), whose
 
 
 def _loss(logits: Tensor, rows: Tensor, examples: Examples) -> Tensor:
@@ -159,35 +187,35 @@ def _loss(logits: Tensor, rows: Tensor, examples: Examples) -> Tensor:
     return F.cross_entropy(which, rows[:, 3]) + any_ / len(rows)
 
 
-def _words_loss(prior: PairPrior, named: Tensor, examples: Examples) -> Tensor:
+def _words_loss(prior: PairPrior, named: Tensor, habits: nn.Module, examples: Examples) -> Tensor:
     """Tells real pairs of names from shuffled ones, and learns their predicates."""
     rows = examples.triplets.draw(BATCH)
-    names, style = _varied(rows[:, 1:3], rows[:, 0], examples)
+    names, whose = _varied(rows[:, 1:3], rows[:, 0], examples)
     shuffled = torch.stack([names[:, 0], names[:, 1].roll(1)], 1)
     # Some names are drawn evenly, so that a name that labels seldom use is seldom related.
     anyone = torch.randint(len(named), shuffled.shape)
     shuffled = anyone.where(torch.rand(shuffled.shape) < 0.25, shuffled)
     subjects, objects = F.embedding(torch.cat([names, shuffled]), named).unbind(1)
-    return _loss(prior.by_words(subjects, objects, style.repeat(2)), rows, examples)
+    style = habits(whose.repeat(2)).chunk(2, 1)[0]
+    return _loss(prior.by_words(subjects, objects, style), rows, examples)
 
 
-def _places_loss(prior: PairPrior, named: Tensor, examples: Examples) -> Tensor:
+def _places_loss(prior: PairPrior, named: Tensor, habits: nn.Module, examples: Examples) -> Tensor:
     rows, others = examples.related.draw(BATCH), examples.unrelated.draw(NEGATIVES * BATCH)
     # A detector also finds one thing twice, and the two are not related.
     twins = len(others) // 32
     others[:twins, 2] = others[:twins, 1]
     sources, entities = torch.cat([rows[:, :3], others]).split([1, 2], 1)
-    names, style = _varied(examples.labels[entities], sources[:, 0], examples)
+    names, whose = _varied(examples.labels[entities], sources[:, 0], examples)
     boxes = examples.boxes[entities]
     boxes = boxes + JITTER * torch.randn_like(boxes) * boxes[..., 2:].repeat(1, 1, 2)
     mirrored = torch.rand(len(boxes)) < MIRROR
     mirrored[: len(rows)] &= ~examples.lateral[rows[:, 3]]
     boxes[mirrored, :, 0] *= -1  # Only differences of positions are read.
-    ends = F.embedding(names, named)
+    ends, style = F.embedding(names, named), habits(whose).chunk(2, 1)
     with torch.no_grad():
-        logits = prior.by_words(ends[:, 0], ends[:, 1], style)
-    seen = ends[..., :NAME_DIMS] * (
-        torch.rand(len(ends), 2, 1) > BLIND * (1 - style[:, None, None])
-    )
-    logits = prior.by_places(seen[:, 0], seen[:, 1], style, logits, boxes[:, 0], boxes[:, 1])
+        logits = prior.by_words(ends[:, 0], ends[:, 1], style[0])
+    blind = BLIND * (whose != Habit.VRD)[:, None, None]
+    seen = ends[..., :NAME_DIMS] * (torch.rand(len(ends), 2, 1) > blind)
+    logits = prior.by_places(seen[:, 0], seen[:, 1], style[1], logits, boxes[:, 0], boxes[:, 1])
     return _loss(logits, rows, examples)

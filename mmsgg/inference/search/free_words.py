@@ -108,7 +108,7 @@ class FreeWords:
         found = self._backend.detector(**stored._asdict(), names=self._defaults)
         count = len(listed(self._learnt))
         each = np.eye(count, 2 * count + 1, dtype=np.float32), np.zeros(count, np.int64)
-        scores = self._relate(found, self._defaults, Meanings(*each, np.zeros((), np.float32)))
+        scores = self._relate(found, self._defaults, Meanings(*each, self._meanings(ANY)[1].style))
         best = np.r_[found["query_probabilities"].max(0), scores.max((0, 1))]
         clutter = np.sort(best[: len(self._defaults)] ** 2)[:-2].sum()
         best = np.r_[1 / (1 + CLUTTER * clutter), best]

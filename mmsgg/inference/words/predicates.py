@@ -16,6 +16,8 @@ INVERSE = 0.5  # From the inverse of a word, where the list lacks that.
 # What a side that the boxes show adds to the learnt probability. Whoever names a side wants it,
 # but most long lists have above and under, where they would crowd out everything else.
 ASKED_FOR, IN_PASSING, LONG_LIST = 0.25, 0.001, 10
+#: Whose way to put a fact a model follows: plain English, or that of a data set's annotators.
+STYLES = "plain", "vrd", "vg150"
 
 
 class Meanings(NamedTuple):
@@ -25,12 +27,12 @@ class Meanings(NamedTuple):
         blend: float [P, 2 * L + 1]. It weighs the learnt predicates' probabilities for a pair, then
             those for the reversed pair, and last a constant. An unfamiliar one has only zeros.
         sides: int [P], where the subject must lie: 0 for anywhere, or 1 + its index in `SIDES`.
-        vrd_style: float [], 1 to relate things as VRD's labels do, and else 0.
+        style: float [len(STYLES)], which is 1 for the list's style and else 0.
     """
 
     blend: np.ndarray
     sides: np.ndarray
-    vrd_style: np.ndarray
+    style: np.ndarray
 
 
 def listed(learnt: str) -> list[str]:
@@ -40,17 +42,16 @@ def listed(learnt: str) -> list[str]:
 
 @lru_cache(maxsize=16)
 def meanings(predicates: tuple[str, ...], learnt_text: str) -> Meanings:
-    """A predicate's meaning depends on the others only for sides, inverses and VRD's own list."""
+    """A predicate's meaning depends on the others only for sides, inverses and the style."""
     learnt = listed(learnt_text)
     columns = {english.key(name): column for column, name in enumerate(learnt)}
-    given, own = ({*map(english.key, names)} for names in (predicates, shipped("vrd").predicates))
-    vrd_style = len(given & own) > 0.8 * len(given | own)
-    usual = {*map(english.usual, given)}
+    given = {*map(english.key, predicates)}
+    style, usual = _style(given), {*map(english.usual, given)}
     blend = np.zeros((len(predicates), 2 * len(learnt) + 1), np.float32)
     sides = np.zeros(len(predicates), np.int64)
     for row, text in enumerate(predicates):
         word = english.key(text)
-        if vrd_style and word in columns:
+        if style == "vrd" and word in columns:
             blend[row, columns[word]] = 1
             continue
         for each, reverse, share in _parts(text, columns):
@@ -66,7 +67,16 @@ def meanings(predicates: tuple[str, ...], learnt_text: str) -> Meanings:
             sides[row] = 1 + english.SIDES.index(side)
             passing = side in ("above", "under") and len(predicates) >= LONG_LIST
             blend[row, -1] = IN_PASSING if passing else ASKED_FOR
-    return Meanings(blend, sides, np.array(vrd_style, np.float32))
+    return Meanings(blend, sides, np.array([each == style for each in STYLES], np.float32))
+
+
+def _style(given: set[str]) -> str:
+    """A data set's style for nearly VRD's keys, or for most of VG150's, as in all lists that come
+    from Visual Genome. Its crowd wrote "on" where plain English has "standing on"."""
+    vrd, vg150 = ({*map(english.key, shipped(name).predicates)} for name in STYLES[1:])
+    if len(given & vrd) > 0.8 * len(given | vrd):
+        return "vrd"
+    return "vg150" if len(given & vg150) > 0.6 * len(vg150) else "plain"
 
 
 def unfamiliar(predicates: tuple[str, ...], own: tuple[str, ...], learnt: str) -> list[str]:

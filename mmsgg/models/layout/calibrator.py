@@ -12,91 +12,119 @@ from mmsgg.models.layout.refiner import PIVOT
 if TYPE_CHECKING:
     from mmsgg.models.layout.owl_vit import Patches
 
-CLUES, CLUE_DIMS, PATCH_DIMS = 6, 12, 64
-# A name shares in what was learnt for another from the first cosine on, and fully from the second.
-ALIKE, SAME = (0.6, 0.85), (0.85, 0.99)
+TRAITS, CLUES, CLUE_DIMS, LOOK_DIMS = 6, 7, 16, 96
+# Ranges of the cosine between two names, over which they come to count as alike, as one name, and
+# as two words for one thing, such as "man" and "person".
+ALIKE, SAME, SYNONYMS = (0.6, 0.85), (0.85, 0.99), (0.6, 0.7)
+CHOICES = 6  # The best names of a box, which alone take a share from their synonyms.
+VRD_CLASSES = 100
 
 
 class Calibrator(nn.Module):
-    """One part reads only how a logit compares with others, and so serves any name. Another part
-    reads the patch, for the `num_anchors` names that had labelled boxes and for those like them.
+    """Scores how well each name fits a box, and then shares that among a call's synonyms.
 
-    Neither reads the other names of a call, so a score is the same in every vocabulary. Until it
-    is trained, it changes nothing.
+    One part of the fit reads only how a logit compares with others, and so serves any name. Another
+    reads the patch's look, mostly for the first `num_anchors` references, which had many labelled
+    boxes, and for names like them. Until it is trained, it changes nothing.
     """
 
     references: Tensor
-    gains: Tensor
-    anchors: Tensor
+    traits: Tensor
+    rivalry: Tensor
     caution: Tensor
 
     def __init__(self, width: int, text_dims: int, num_references: int, num_anchors: int) -> None:
         super().__init__()
+        self.num_anchors = num_anchors
+        self.named = nn.Linear(TRAITS, 2, bias=False)
         self.clues = nn.Linear(CLUES, CLUE_DIMS)
         self.size = nn.Linear(3, CLUE_DIMS, bias=False)
         self.change = nn.Linear(CLUE_DIMS, 1)
-        self.appearance = nn.Linear(width, PATCH_DIMS)
-        self.place = nn.Linear(6, PATCH_DIMS, bias=False)
-        self.shared = nn.Linear(PATCH_DIMS, 1)
-        self.classes = nn.Linear(PATCH_DIMS, num_anchors)
-        for layer in self.change, self.shared, self.classes:
-            nn.init.zeros_(layer.weight)
-            nn.init.zeros_(layer.bias)
-        # Everyday names. A box that one of them fits better is less likely to be what is asked for.
+        self.appearance = nn.Linear(width, LOOK_DIMS)
+        self.place = nn.Linear(6, LOOK_DIMS, bias=False)
+        self.text = nn.Linear(text_dims, LOOK_DIMS, bias=False)
+        self.shared = nn.Linear(LOOK_DIMS, 2)
+        self.classes = nn.Linear(LOOK_DIMS, 3 * num_anchors)
+        for layer in self.named, self.change, self.text, self.shared, self.classes:
+            for weight in layer.parameters():
+                nn.init.zeros_(weight)
+        # Everyday names, VRD's first. A box that one fits better is less likely what is asked for.
         self.register_buffer("references", torch.zeros(num_references, text_dims))
-        # What each adds to its logit. OWL-ViT rates "pool table" as highly as "table" on any table.
-        self.register_buffer("gains", torch.zeros(num_references))
-        self.register_buffer("anchors", torch.zeros(num_anchors, text_dims))
+        # What is known of each. The first is added to its logit, since OWL-ViT rates "pool table"
+        # as highly as "table" on any table. The second says how common the thing is.
+        self.register_buffer("traits", torch.zeros(num_references, TRAITS))
+        # 1 once synonyms compete.
+        self.register_buffer("rivalry", torch.zeros(()))
         # How much of `Trust`'s least share to hold back, since this part is good as it is.
         self.register_buffer("caution", torch.zeros(()))
 
     def forward(self, patches: "Patches", names: Tensor) -> Tensor:
         """Calibrated logits [B, N, C] for the embeddings `names` [C, text_dims]."""
-        general = self.general(
-            patches.corners, clues(patches.corners, *self.levelled(patches, names))
-        )
-        return general + self.particular(patches.tokens, patches.corners) @ self.shares(names).T
+        cosines = names @ self.references.T
+        nearest = cosines.max(1)
+        traits = _ramp(nearest.values, SAME)[:, None] ** 2 * self.traits[nearest.indices]
+        gains, usual = self.named(traits).unbind(1)
+        fit, preferred = self._by_look(patches, names, cosines[:, : self.num_anchors])
+        fit = fit + gains + self._by_clues(patches, names, traits)
+        return self._shared_out(fit, usual + preferred, names)
 
-    def levelled(self, patches: "Patches", names: Tensor) -> tuple[Tensor, Tensor]:
-        """The names' logits [B, N, C], and each patch's best [B, N, 1] among the references. Both
-        include the gains: a name takes that of its nearest reference, if that is near enough."""
-        closeness, nearest = _closeness(names, self.references, *SAME).max(1)
-        rival = (patches.logits(self.references) + self.gains).amax(2, keepdim=True)
-        return patches.logits(names) + closeness * self.gains[nearest], rival
-
-    def shares(self, names: Tensor) -> Tensor:
-        """[C, num_anchors] each name's share in what was learnt for each anchor."""
-        weights = _closeness(names, self.anchors, *ALIKE)
-        return weights / weights.sum(1, keepdim=True).clamp(min=1)
-
-    def general(self, corners: Tensor, clues: Tensor) -> Tensor:
-        """[B, N, C] the logits that follow from `clues` [B, N, C, CLUES]."""
-        sides = _log_sides(corners)
+    def _by_clues(self, patches: "Patches", names: Tensor, traits: Tensor) -> Tensor:
+        """[B, N, C] OWL-ViT's logits, corrected by their `_clues` and the boxes' sizes."""
+        logits = patches.logits(names) + traits[:, 0]
+        rival = (patches.logits(self.references) + self.traits[:, 0]).amax(2, keepdim=True)
+        clues, sides = _clues(patches.corners, logits, rival, traits[:, 1]), _log_sides(patches)
         size = self.size(torch.cat([sides, sides.prod(-1, True)], -1))
-        change = self.change(F.relu(self.clues(clues) + size[..., None, :]))
-        return 2 * clues[..., 0] + PIVOT + change[..., 0]
+        return logits + self.change(F.relu(self.clues(clues) + size[..., None, :]))[..., 0]
 
-    def particular(self, tokens: Tensor, corners: Tensor) -> Tensor:
-        """[B, N, num_anchors] what each patch's look and place add."""
-        place = self.place(torch.cat([2 * corners - 1, _log_sides(corners)], -1))
-        hidden = F.gelu(F.layer_norm(self.appearance(tokens) + place, (PATCH_DIMS,)))
-        return self.classes(hidden) + self.shared(hidden)
+    def _by_look(self, patches: "Patches", names: Tensor, cosines: Tensor) -> tuple[Tensor, Tensor]:
+        """What each patch's look adds to the names' fit, and to their preference over synonyms.
+        Both are [B, N, C], and `cosines` [C, num_anchors] compare the names with the anchors."""
+        place = self.place(torch.cat([2 * patches.corners - 1, _log_sides(patches)], -1))
+        looks = F.gelu(F.layer_norm(self.appearance(patches.tokens) + place, (LOOK_DIMS,)))
+        (fit, preferred, in_vrd), shared = self.classes(looks).chunk(3, -1), self.shared(looks)
+        alike, same = _shares(cosines, ALIKE), _shares(cosines, SAME)
+        fit = fit @ alike.T + shared[..., :1] + looks @ self.text(names - self.references.mean(0)).T
+        # VRD's annotators boxed only what they related, and had their own idea of each name.
+        return fit + _is_vrd(cosines) * (in_vrd @ same.T + shared[..., 1:]), preferred @ same.T
+
+    def _shared_out(self, fit: Tensor, preferred: Tensor, names: Tensor) -> Tensor:
+        """The logits of each name's chance to fit, times its share among the synonyms that fit too.
+        So "person" has all of a man's box until "man" is asked for as well."""
+        weights = F.logsigmoid(fit) + preferred
+        best, chosen = weights.topk(min(CHOICES, names.shape[0]))
+        other = chosen[..., None] != torch.arange(names.shape[0], device=names.device)
+        synonyms = _ramp(names[chosen] @ names.T, SYNONYMS) * other
+        rivals = self.rivalry * (best.exp()[..., None] * synonyms).sum(2)
+        return fit - F.softplus(rivals.clamp(min=1e-30).log() - weights + F.softplus(fit))
 
 
-def clues(corners: Tensor, logits: Tensor, rival: Tensor) -> Tensor:
+def _clues(corners: Tensor, logits: Tensor, rival: Tensor, common: Tensor) -> Tensor:
     """[B, N, C, CLUES]: each logit, how far it trails its name's best box and its box's best name,
-    and the name's score on the boxes that coincide with this one, hold it, and lie within it."""
+    the name's score on the boxes that coincide with this one, hold it, and lie within it, and how
+    `common` the name is."""
     scores = logits.sigmoid()
     same = bbox_overlaps(corners, corners) > 0.5
     inside = (bbox_overlaps(corners, corners, mode="iof") > 0.8) & ~same
     around = [(each.float() @ scores + 0.003).log() - PIVOT for each in (same, inside, inside.mT)]
     trailing = [logits - logits.amax(1, keepdim=True), (logits - rival).clamp(max=0)]
-    return torch.stack([logits - PIVOT, *trailing, *around], -1) / 2
+    return torch.stack([logits - PIVOT, *trailing, *around, 2 * common.expand_as(logits)], -1) / 2
 
 
-def _closeness(names: Tensor, known: Tensor, low: float, high: float) -> Tensor:
-    return ((names @ known.T - low) / (high - low)).clamp(0, 1) ** 2
+def _is_vrd(cosines: Tensor) -> Tensor:
+    """1 if the names are nearly VRD's classes, and else 0."""
+    among = (cosines[:, :VRD_CLASSES].amax(1) > SAME[1]).float()
+    return ((among.sum() > 0.8 * VRD_CLASSES) & (among.mean() > 0.8)).float()
 
 
-def _log_sides(corners: Tensor) -> Tensor:
-    return (corners[..., 2:] - corners[..., :2]).clamp(min=0.01).log() + 1.5
+def _shares(cosines: Tensor, bounds: tuple[float, float]) -> Tensor:
+    """[C, num_anchors] each name's share in what was learnt for each anchor."""
+    weights = _ramp(cosines, bounds) ** 2
+    return weights / weights.sum(1, keepdim=True).clamp(min=1)
+
+
+def _ramp(cosines: Tensor, bounds: tuple[float, float]) -> Tensor:
+    return ((cosines - bounds[0]) / (bounds[1] - bounds[0])).clamp(0, 1)
+
+
+def _log_sides(patches: "Patches") -> Tensor:
+    return (patches.corners[..., 2:] - patches.corners[..., :2]).clamp(min=0.01).log() + 1.5

@@ -58,7 +58,7 @@ class HubOwlViT:
     def _start_as_built_in(self, model: Any, parts: dict[str, Any]) -> None:
         with safe_open(BUILT_IN_FILE, "pt") as file:
             header, weights = file.metadata(), file.get_tensors()
-        theirs = weights["detector.calibrator.anchors"][0].float()
+        theirs = weights["detector.calibrator.references"][0].float()
         ours = torch.tensor(embed(shipped("vrd").entities[:1], self.repo)[0])
         if ours.shape != theirs.shape or ours @ theirs < 0.99:
             return

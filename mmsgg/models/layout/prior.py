@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
 from torch import Tensor, nn
 
-from mmsgg.inference.words.predicates import listed
+from mmsgg.inference.words.predicates import STYLES, listed
 from mmsgg.models.layers.geometry import GEOMETRY_DIMS, MIN_SIDE, pair_geometry
 
 NAME_DIMS = 64
@@ -21,6 +21,7 @@ class PairPrior(nn.Module):
     """
 
     centre: Tensor
+    styles: Tensor
     rivals: Tensor
     boosts: Tensor
     share: Tensor
@@ -29,34 +30,38 @@ class PairPrior(nn.Module):
         super().__init__()
         self.learnt, num_learnt = learnt, len(listed(learnt))
         self.name = nn.Linear(text_dims, 3 * NAME_DIMS)
-        self.styles = nn.Parameter(torch.zeros(2, hidden_dims))
         self.words = _Tower(hidden_dims, NAME_DIMS, num_learnt + 1, depth=1)
         self.guess = nn.Linear(num_learnt, NAME_DIMS // 2, bias=False)
         self.places = _Tower(hidden_dims, PLACE_DIMS + NAME_DIMS // 2 + 1, num_learnt + 1, depth=2)
         self.register_buffer("centre", torch.zeros(text_dims))
+        # What each of `STYLES` adds to each network's first layer.
+        self.register_buffer("styles", torch.zeros(2, len(STYLES), hidden_dims))
         # 0 for the predicates whose probabilities sum to 1. Any other, such as "straddle", was
         # labelled beside them and not instead of them, and has a large negative number.
         self.register_buffer("rivals", torch.zeros(num_learnt))
-        # Added to the logits, in the general and in VRD's style, in favour of rare predicates.
-        self.register_buffer("boosts", torch.zeros(2, num_learnt))
+        # Added to the logits, in each style. They favour rare predicates, and make related pairs as
+        # rare as they are in labels.
+        self.register_buffer("boosts", torch.zeros(len(STYLES), num_learnt + 1))
         # Its weight against what a `LayoutHead` learns from a user's labels. 0 until it is trained.
         self.register_buffer("share", torch.zeros(()))
 
     def forward(
-        self, names: Tensor, boxes: Tensor, blend: Tensor, sides: Tensor, vrd_style: Tensor
+        self, names: Tensor, boxes: Tensor, blend: Tensor, sides: Tensor, style: Tensor
     ) -> Tensor:
         """The probability [B, N, N, P] of each predicate, from each entity to each other.
 
         Args:
             names: [B, N, text_dims] the embedding of each entity's name.
             boxes: [B, N, 4] centre and size, as fractions of the image.
-            blend, sides, vrd_style: the predicates' `Meanings`.
+            blend, sides, style: the predicates' `Meanings`.
         """
         named = self.named(names)
         ends = named[:, :, None], named[:, None]
-        logits = self.by_words(*ends, vrd_style)
-        logits = self.by_places(*ends, vrd_style, logits, boxes[:, :, None], boxes[:, None])
-        which = logits[..., :-1] + torch.lerp(self.boosts[0], self.boosts[1], vrd_style)
+        styles = style @ self.styles
+        logits = self.by_words(*ends, styles[0])
+        logits = self.by_places(*ends, styles[1], logits, boxes[:, :, None], boxes[:, None])
+        logits = logits + style @ self.boosts
+        which = logits[..., :-1]
         which = (which - (which + self.rivals).logsumexp(3, keepdim=True)).clamp(max=0).exp()
         learnt = which * logits[..., -1:].sigmoid()
         direct, reverse = blend[:, :-1].chunk(2, 1)
@@ -67,17 +72,17 @@ class PairPrior(nn.Module):
         """[..., 3 * NAME_DIMS] from unit embeddings, which differ little until they are centred."""
         return self.name((names - self.centre) * len(self.centre) ** 0.5)
 
-    def by_words(self, subjects: Tensor, objects: Tensor, vrd_style: Tensor) -> Tensor:
-        """Logits [..., L + 1] for two results of `named` that broadcast against each other."""
+    def by_words(self, subjects: Tensor, objects: Tensor, style: Tensor) -> Tensor:
+        """Logits [..., L + 1] for two results of `named` that broadcast against each other.
+        `style` is added to the first layer."""
         (own_s, as_subject, _), (own_o, _, as_object) = subjects.chunk(3, -1), objects.chunk(3, -1)
-        style = vrd_style[..., None] * self.styles[0]
         return self.words(own_s, own_o, as_subject * as_object, style)
 
     def by_places(
         self,
         subjects: Tensor,
         objects: Tensor,
-        vrd_style: Tensor,
+        style: Tensor,
         logits: Tensor,
         subject_boxes: Tensor,
         object_boxes: Tensor,
@@ -86,7 +91,6 @@ class PairPrior(nn.Module):
         guess = 4 * self.guess((logits[..., :-1] + self.rivals).softmax(-1))
         seen = [guess, logits[..., -1:] / 2, _places(subject_boxes, object_boxes)]
         ends = subjects[..., :NAME_DIMS], objects[..., :NAME_DIMS]
-        style = vrd_style[..., None] * self.styles[1]
         return logits + self.places(*ends, torch.cat(seen, -1), style)
 
 

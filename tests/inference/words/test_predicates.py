@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mmsgg.inference.words import english
-from mmsgg.inference.words.predicates import listed, meanings, unfamiliar
+from mmsgg.inference.words.predicates import STYLES, listed, meanings, unfamiliar
 from mmsgg.inference.words.vocabulary import shipped
 
 LEARNT = "on, in, near, next to, hold, ride, sit on, sit next to, look at, above, on the left of"
@@ -82,9 +82,11 @@ def test_sides_are_familiar_without_having_been_learnt():
     assert unfamiliar(words, ("mine",), "on") == ["loves"]
 
 
-def test_only_vrds_own_list_is_read_in_its_style():
-    vrd = shipped("vrd").predicates
-    assert meanings(vrd, LEARNT).vrd_style == 1 and meanings(vrd[:20], LEARNT).vrd_style == 0
+def test_only_a_data_sets_list_is_read_in_its_style():
+    vrd, vg150 = shipped("vrd").predicates, shipped("vg150").predicates
+    lists = vrd, vg150, (*vg150[:40], *vrd), vrd[:20], vg150[:25]
+    styles = [STYLES[meanings(each, LEARNT).style.argmax()] for each in lists]
+    assert styles == ["vrd", "vg150", "vg150", "plain", "plain"]
 
 
 @pytest.mark.parametrize(
