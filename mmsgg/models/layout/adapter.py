@@ -71,13 +71,17 @@ class OwlViTAdapter(TrainingAdapter):
         names, rows = self._names(samples[0].get("vocabulary") if samples else None)
         if self.cache and rows is None and torch.is_grad_enabled() and not is_traced():
             cached = self.cache.outputs([*inputs], lambda x: torch.cat(self._found(x[None]), 2)[0])
-            sizes = [detector.encoder.width, 4, len(names), len(names)]
-            features, corners, own, logits = upload(torch.stack(cached), inputs).split(sizes, 2)
+            sizes = [detector.encoder.width, 4, len(names), len(names), 1]
+            found = upload(torch.stack(cached), inputs).split(sizes, 2)
         else:
-            features, corners, own, logits = self._found(inputs, names)
+            found = self._found(inputs, names)
+        features, corners, own, logits, nameless = found
         if detector.refiner:
             features, change = detector.refine(features, corners, own)
-            logits = logits + (change if rows is None else change[..., rows] * (rows >= 0))
+            unknown = detector.unknown()
+            if rows is not None:
+                change, unknown = (each[..., rows] * (rows >= 0) for each in (change, unknown))
+            logits = logits + unknown * (nameless - logits) + change
         boxes = bbox_xyxy_to_cxcywh(corners)
         return Queries(features, logits.sigmoid(), boxes, names=names, raw=(logits, own))
 
@@ -95,15 +99,16 @@ class OwlViTAdapter(TrainingAdapter):
 
     def _found(self, images: Tensor, names: Tensor | None = None) -> tuple[Tensor, ...]:
         """What the frozen parts make of the best patches: their features and corners, OWL-ViT's
-        logits for the model's own classes, and the calibrated logits for `names`."""
+        logits for the model's own classes, the calibrated logits for `names`, and `nameless`."""
         detector, own = self.detector, self.detector.encoder.names
         names = own if names is None else names
         patches: Patches = detector.encoder(images)
         with torch.autocast(images.device.type, enabled=False):
-            patches = patches.best(names, detector.num_queries)
+            patches = detector.kept(patches, names)
             features = patches.tokens if detector.refiner else patches.embedded
             logits = patches.logits(own), detector.calibrated(patches, names)
-        return features, patches.corners, *logits
+            nameless = detector.nameless(patches)
+        return features, patches.corners, *logits, nameless
 
     def loss(
         self, queries: Queries, costs: list[Tensor], matches: list[Tensor], samples: SampleList

@@ -53,7 +53,7 @@ class Calibrator(nn.Module):
         # What is known of each. The first is added to its logit, since OWL-ViT rates "pool table"
         # as highly as "table" on any table. The second says how common the thing is.
         self.register_buffer("traits", torch.zeros(num_references, TRAITS))
-        # 1 once synonyms compete.
+        # 1 once it is trained. Until then synonyms do not compete.
         self.register_buffer("rivalry", torch.zeros(()))
         # How much of `Trust`'s least share to hold back, since this part is good as it is.
         self.register_buffer("caution", torch.zeros(()))
@@ -68,10 +68,14 @@ class Calibrator(nn.Module):
         fit = fit + gains + self._by_clues(patches, names, traits)
         return self._shared_out(fit, usual + preferred, names)
 
+    def anything(self, patches: "Patches") -> Tensor:
+        """[B, N, 1] each patch's logit for the reference that fits it best."""
+        return (patches.logits(self.references) + self.traits[:, 0]).amax(2, keepdim=True)
+
     def _by_clues(self, patches: "Patches", names: Tensor, traits: Tensor) -> Tensor:
         """[B, N, C] OWL-ViT's logits, corrected by their `_clues` and the boxes' sizes."""
         logits = patches.logits(names) + traits[:, 0]
-        rival = (patches.logits(self.references) + self.traits[:, 0]).amax(2, keepdim=True)
+        rival = self.anything(patches)
         clues, sides = _clues(patches.corners, logits, rival, traits[:, 1]), _log_sides(patches)
         size = self.size(torch.cat([sides, sides.prod(-1, True)], -1))
         return logits + self.change(F.relu(self.clues(clues) + size[..., None, :]))[..., 0]

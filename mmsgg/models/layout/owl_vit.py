@@ -18,6 +18,9 @@ from mmsgg.models.layout.clip import ClipEncoder
 from mmsgg.models.layout.refiner import Refiner, Trust
 from mmsgg.registry import MODELS
 
+# A thing's logit falls by the first for being of one class among many. The second is below any.
+ONE_OF_MANY, NEVER = 3.0, -1e4
+
 
 class Patches(NamedTuple):
     """All that OWL-ViT makes of B images of N patches, whatever the vocabulary.
@@ -39,9 +42,9 @@ class Patches(NamedTuple):
         """OWL-ViT's own logits [B, N, C] for the embeddings `names` [C, text_dims]."""
         return (self.embedded @ names.T + self.shift) * self.scale
 
-    def best(self, names: Tensor, count: int) -> "Patches":
-        """The patches that match any name best. They keep their order, even after a near tie."""
-        kept = self.logits(names).amax(2).topk(count).indices.sort().values
+    def best(self, scores: Tensor, count: int) -> "Patches":
+        """The patches with the best `scores` [B, N]. They keep their order, even after a near tie."""
+        kept = scores.topk(count).indices.sort().values
         return Patches(
             *(each.gather(1, kept[..., None].expand(-1, -1, each.shape[2])) for each in self)
         )
@@ -88,9 +91,30 @@ class OwlViT(BaseModule):
         """The built-in model's file has no refiner, and older files have no calibrator."""
         return stand_ins(self, "calibrator", ["refiner", "trust"])
 
+    def kept(self, patches: Patches, names: Tensor) -> Patches:
+        """The `num_queries` patches that match any name best or, failing that, show anything."""
+        scores = patches.logits(names).amax(2)
+        if self.refiner:
+            scores = scores.maximum(self.nameless(patches)[..., 0])
+        return patches.best(scores, self.num_queries)
+
+    def nameless(self, patches: Patches) -> Tensor:
+        """[B, N, 1] the logits from which a class starts whose name means nothing, as "SKU-7"."""
+        if not self.calibrator:
+            return torch.full_like(patches.shift, NEVER)
+        logits = self.calibrator.anything(patches) - ONE_OF_MANY
+        return logits.where(self.calibrator.rivalry > 0, NEVER)
+
     def calibrated(self, patches: Patches, names: Tensor) -> Tensor:
         """The logits [B, N, C] of `names`, before any refining."""
         return self.calibrator(patches, names) if self.calibrator else patches.logits(names)
+
+    def unknown(self) -> Tensor:
+        """[C] how far each of the model's own classes starts from `nameless`, and not its name."""
+        assert self.trust is not None
+        if not self.calibrator:
+            return torch.zeros_like(self.trust.totals)
+        return self.calibrator.rivalry * self.trust.unknown(self.calibrator.caution)
 
     def refine(self, tokens: Tensor, corners: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
         """Features [B, N, D], and what to add to the logits of the model's own classes, for which

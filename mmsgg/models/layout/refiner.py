@@ -60,8 +60,14 @@ class Trust(nn.Module):
 
     def forward(self, caution: Tensor | float = 0.0) -> Tensor:
         """Each class's share [C]. A `caution` of 1 leaves none to classes that OWL-ViT knows."""
+        least = self.least * (1 - caution)
+        return least + (1 - least) * self._doubt(caution).clamp(0, 1)
+
+    def unknown(self, caution: Tensor | float) -> Tensor:
+        """[C] from 0 to 1, how surely a class's name means nothing to OWL-ViT."""
+        return (2 * self._doubt(caution) - 1).clamp(0, 1)
+
+    def _doubt(self, caution: Tensor | float) -> Tensor:
         doubt = (PIVOT - self.totals / self.counts.clamp(min=1)) / (PIVOT - UNKNOWN)
         # A few images may show only poor examples of a class that it does know.
-        doubt = (doubt - caution / 2) / (1 - caution / 2)
-        least = self.least * (1 - caution)
-        return least + (1 - least) * doubt.clamp(0, 1)
+        return (doubt - caution / 2) / (1 - caution / 2)

@@ -123,3 +123,17 @@ def test_training_encodes_each_picture_once():
 def test_another_picture_size_is_refused():
     with pytest.raises(InputError, match=r"Resize with scale=\(96, 96\)"):
         build(owl_config().model).eval().test_step(batch(sample("a", 0)))
+
+
+@pytest.mark.parametrize("trained", [False, True])
+def test_a_name_that_means_nothing_starts_from_whatever_looks_like_a_thing(trained):
+    model, images = build(owl_config().model).eval(), torch.randn(1, 3, *SHAPE)
+    detector = model.detector
+    detector.calibrator.rivalry.fill_(trained)
+    detector.calibrator.references.copy_(detector.encoder.names[:5])
+    before = model.adapter.queries(images, []).raw[0]
+    detector.trust.observe(torch.tensor([[[-1.0, -7, 0, 0, 0, 0]]]), torch.ones(1, 1, 6).bool())
+    if trained:
+        kept = detector.kept(detector.encoder(images), detector.encoder.names)
+        before[..., 1:2] = detector.calibrator.anything(kept) - 3
+    torch.testing.assert_close(model.adapter.queries(images, []).raw[0], before)
