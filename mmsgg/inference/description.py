@@ -29,15 +29,18 @@ MOST_REPEATS = 2  # Of one triplet of names, as "person riding horse".
 # early it is told, the least belief in the pair and in the whole triplet, and how many times that
 # belief each further relation of the kind needs.
 KINDS = {
-    "action": (2.0, 8.0, 0.3, 0.08, 4.0),
+    "action": (2.0, 8.0, 0.3, 0.08, 3.0),
     "place": (1.0, 2.0, 0.4, 0.18, 1.4),
     "clothes": (2.0, 0.5, 0.4, 0.1, 2.0),
     "part": (0.6, 0.3, 0.4, 0.1, 2.0),
     "vague": (0.4, 0.2, 0.1, 0.05, 2.0),
 }
 # The cut-offs guard against a thousand words that nobody asked for. Whoever lists a few classes or
-# predicates expects them, so for each such list the least beliefs are multiplied by these.
-SHORT_LIST, LENIENCE = 25, (0.6, 0.2)
+# predicates expects them, so the least beliefs are then multiplied by this.
+SHORT_LIST, LENIENCE = 25, 0.3
+# An unusual word such as "jockey" scores low even where it is right. So in a short list, an entity
+# is measured against the best of its own name, and needs only this.
+LEAST_ASKED = 0.04
 OWN_SHARE = 0.1  # The least part of the belief in a pair that is in its chosen predicate.
 LEAST_ACTION = 0.14  # Below this probability of its own, an action gives way to a plainer word.
 # Boxes show that someone holds a phone or a pizza, and hardly what for. These are preferred less.
@@ -60,7 +63,7 @@ class Describer:
         self.general = [english.implied(word) or english.usual(word) for word in keys]
         self.keys, self.asked = keys, len(vocabulary.entities) <= SHORT_LIST
         table = np.array([KINDS[kind] for kind in self.kinds])
-        table[:, 2:4] *= np.power(LENIENCE, self.asked + (len(keys) <= SHORT_LIST))
+        table[:, 2:4] *= LENIENCE if self.asked or len(keys) <= SHORT_LIST else 1
         self.preference, self.interest, self.least_pair, self.least, self.further = table.T
         self.preference[[english.usual(word) in PURPOSES for word in keys]] = 0.9
         self.least_action = LEAST_ACTION * (self.kinds == "action") * (len(keys) > SHORT_LIST)
@@ -84,8 +87,10 @@ class Describer:
 
     def sure(self, entities: Columns) -> np.ndarray:
         """[N] which entities are likely enough to be named."""
-        best = 0 if self.asked else entities.scores.max(initial=0)
-        least = np.clip(SHARE_OF_BEST * best, *LEAST_ENTITY)
+        if self.asked:
+            least = np.clip(SHARE_OF_BEST * _best_of_name(entities), LEAST_ASKED, LEAST_ENTITY[1])
+        else:
+            least = np.clip(SHARE_OF_BEST * entities.scores.max(initial=0), *LEAST_ENTITY)
         scene = (entities.extents[:, 2:].prod(1) > WHOLE_IMAGE) & ~self.stuff[entities.labels]
         return entities.scores > least * (1 + scene)
 
@@ -107,7 +112,7 @@ class Describer:
         things = among & ~self.stuff[entities.labels] & ~self.parts(candidates, entities)
         weights = things * entities.scores * entities.extents[:, 2:].prod(1) ** 0.5
         rank = np.argsort(np.argsort(-weights, kind="stable"))
-        few = rank < FEW - things[related].sum()
+        few = rank < FEW - (~self.stuff[entities.labels[related]]).sum()
         return things & ((weights > PROMINENT) | (entities.scores > SURE) | few)
 
     def __call__(self, candidates: Relations, entities: Columns) -> Relations:
@@ -118,7 +123,8 @@ class Describer:
         # "On" and "riding" compete to name one fact, so both speak for it.
         labels = relations.labels
         belief = (chances * (vague == vague[labels, None])).sum(1).clip(max=1)
-        whole = belief * entities.scores[relations.pairs].prod(1)
+        scores = entities.scores / (_best_of_name(entities) if self.asked else 1)
+        whole = belief * scores[relations.pairs].prod(1)
         own = (chances * (preference > 0))[range(len(labels)), labels]
         sure = (belief >= self.least_pair[labels]) & (own > OWN_SHARE * belief)
         order = np.argsort(-whole * self.interest[labels], kind="stable")
@@ -159,13 +165,16 @@ class Describer:
                 self.kinds[label],
                 self.general[label],
             )
-            if taken[kind] and margins[row] < self.further[label]:
+            # What someone holds is no less news for where they sit.
+            topic = kind, kind == "action" and general in PLACES
+            if taken[topic] and margins[row] < self.further[label]:
                 continue
             room = {
                 frozenset((subject, object_)): 1,
                 ("kind of object", subject, names[1]): 1,
                 (names[0], label, names[1]): MOST_REPEATS,
                 kind: self._room(kind, taken, len(kept)),
+                topic: MOST_RELATIONS,
             }
             owns = general not in PLACES and kind != "vague"
             if owns or self.keys[label] == RIDE:
@@ -189,6 +198,12 @@ class Describer:
         if kind in ("clothes", "part"):
             return MOST_CLOTHES if taken["action"] else 2 * MOST_CLOTHES
         return MOST_RELATIONS
+
+
+def _best_of_name(entities: Columns) -> np.ndarray:
+    """[N] the best score among the entities that have each one's label. It is never 0."""
+    same = entities.labels[:, None] == entities.labels
+    return (same * entities.scores).max(1, initial=1e-9)
 
 
 def _labelled(

@@ -9,7 +9,7 @@ from mmsgg.inference.decoder import GraphDecoder
 from mmsgg.inference.selection import SelectingDecoder, Selection
 
 NAMES = "person", "horse", "pony", "hat", "shirt", "shoe", "sky", "tree"
-PREDICATES = "on", "riding", "wearing", "above", "under"
+PREDICATES = "on", "riding", "wearing", "above", "under", "holding"
 MANY = tuple(map(str, range(30)))
 WORDS = Vocabulary(NAMES + MANY, PREDICATES + MANY, ("sky",))
 RIDER, HORSE = ("person", 0.7, (0.3, 0.1, 0.5, 0.6)), ("horse", 0.7, (0.2, 0.4, 0.8, 0.9))
@@ -66,6 +66,12 @@ def test_an_action_leaves_room_for_few_clothes():
     ]
 
 
+def test_a_further_action_must_be_surer_but_a_seat_leaves_room_for_what_is_held():
+    things = [RIDER, HORSE, small("person", 0.8), small("pony", 0.9), small("hat", 0.3)]
+    chances = {(0, "riding", 1): 0.6, (2, "riding", 3): 0.4, (0, "holding", 4): 0.4}
+    assert describe(things, chances)[0] == [(0, "riding", 1), (0, "holding", 4)]
+
+
 def test_a_hat_has_one_wearer():
     things = [RIDER, small("person", 0.8), small("hat", 0.3)]
     assert describe(things, {(0, "wearing", 2): 0.9, (1, "wearing", 2): 0.8})[0] == [
@@ -74,7 +80,12 @@ def test_a_hat_has_one_wearer():
 
 
 def test_a_prominent_thing_stands_alone_and_a_small_one_only_on_request():
-    things = [HORSE, small("hat", 0.9, 0.6), ("sky", 0.9, (0, 0, 1, 0.4)), small("tree", 0.1, 0.01)]
+    things = [
+        HORSE,
+        small("hat", 0.9, 0.6),
+        ("sky", 0.9, (0, 0, 1, 0.4)),
+        small("tree", 0.1, 0.01),
+    ]
     things += [small("person", 0.5), small("shirt", 0.5 + 0.02), small("shoe", 0.5 - 0.02)]
     clothes = {(4, "wearing", 5): 0.9, (4, "wearing", 6): 0.8}
     assert describe(things, clothes) == ([*clothes], [0])
@@ -97,7 +108,8 @@ def test_a_part_does_nothing_itself_unless_it_was_asked_for():
 
 
 def test_a_short_list_gets_what_it_asks_for():
-    things = [RIDER, ("horse", 0.15, HORSE[2]), small("tree", 0.9, 0.15)]
+    things = [RIDER, ("horse", 0.05, HORSE[2]), small("tree", 0.9, 0.1)]
+    things += [small("person", 0.7, 0.1)]  # Beside a sure one, this is noise.
     chances = {(0, "riding", 1): 0.25}
     assert describe(things, chances) == ([], [0])
     assert describe(things, chances, Vocabulary(NAMES, PREDICATES)) == ([*chances], [0, 1, 2])

@@ -162,7 +162,9 @@ class FreeWords:
         names, scores = self._defaults[:0], np.zeros((PATCHES, 0), np.float32)
         if labels:
             names = self._embed(tuple(labels))
-            scores = self._backend.detector(**patches._asdict(), names=names)["query_probabilities"]
+            # One at a time, since one man may be both the "man" and the "person" of a query.
+            found = (self._backend.detector(**patches._asdict(), names=n[None]) for n in names)
+            scores = np.hstack([each["query_probabilities"] for each in found])
         if ANY in ends:
             guesses = np.frombuffer(entry.arrays, GUESS, PATCHES)
             rows = np.unique(guesses["label"])

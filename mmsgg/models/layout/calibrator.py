@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 TRAITS, CLUES, CLUE_DIMS, LOOK_DIMS = 6, 7, 16, 96
 # Ranges of the cosine between two names, over which they come to count as alike, as one name, and
-# as two words for one thing, such as "man" and "person".
+# as rivals for a box that both fit, such as "man" and "person", or "car" and "truck".
 ALIKE, SAME, SYNONYMS = (0.6, 0.85), (0.85, 0.99), (0.6, 0.7)
 CHOICES = 6  # The best names of a box, which alone take a share from their synonyms.
 VRD_CLASSES = 100
@@ -25,7 +25,8 @@ class Calibrator(nn.Module):
 
     One part of the fit reads only how a logit compares with others, and so serves any name. Another
     reads the patch's look, mostly for the first `num_anchors` references, which had many labelled
-    boxes, and for names like them. Until it is trained, it changes nothing.
+    boxes, and for names like them. Nearly all of VRD's classes at once are scored as its annotators
+    labelled them, which is lower. Until it is trained, it changes nothing.
     """
 
     references: Tensor
@@ -72,6 +73,10 @@ class Calibrator(nn.Module):
         """[B, N, 1] each patch's logit for the reference that fits it best."""
         return (patches.logits(self.references) + self.traits[:, 0]).amax(2, keepdim=True)
 
+    def is_strange(self, names: Tensor) -> Tensor:
+        """[C] which of the embedded names are none of the references."""
+        return (names @ self.references.T).amax(1) < SAME[0]
+
     def _by_clues(self, patches: "Patches", names: Tensor, traits: Tensor) -> Tensor:
         """[B, N, C] OWL-ViT's logits, corrected by their `_clues` and the boxes' sizes."""
         logits = patches.logits(names) + traits[:, 0]
@@ -94,7 +99,7 @@ class Calibrator(nn.Module):
     def _shared_out(self, fit: Tensor, preferred: Tensor, names: Tensor) -> Tensor:
         """The logits of each name's chance to fit, times its share among the synonyms that fit too.
         So "person" has all of a man's box until "man" is asked for as well."""
-        weights = F.logsigmoid(fit) + preferred
+        weights = preferred - F.softplus(-fit)  # `logsigmoid` exports to a form that gives -inf.
         best, chosen = weights.topk(min(CHOICES, names.shape[0]))
         other = chosen[..., None] != torch.arange(names.shape[0], device=names.device)
         synonyms = _ramp(names[chosen] @ names.T, SYNONYMS) * other

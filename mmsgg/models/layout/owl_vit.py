@@ -43,7 +43,7 @@ class Patches(NamedTuple):
         return (self.embedded @ names.T + self.shift) * self.scale
 
     def best(self, scores: Tensor, count: int) -> "Patches":
-        """The patches with the best `scores` [B, N]. They keep their order, even after a near tie."""
+        """Those with the best `scores` [B, N]. They keep their order, even after a near tie."""
         kept = scores.topk(count).indices.sort().values
         return Patches(
             *(each.gather(1, kept[..., None].expand(-1, -1, each.shape[2])) for each in self)
@@ -55,7 +55,7 @@ class OwlViT(BaseModule):
     """The sizes default to those of ViT-B/32.
 
     Args:
-        num_queries: the patches that are kept, by their best match to any class name.
+        num_queries: the number of patches that are `kept`.
         embed_dims: of the refiner, whose hidden layer the relation head reads.
         trust: see `Trust`.
         calibrator: the sizes of the built-in model's `Calibrator`, which stays frozen.
@@ -92,7 +92,7 @@ class OwlViT(BaseModule):
         return stand_ins(self, "calibrator", ["refiner", "trust"])
 
     def kept(self, patches: Patches, names: Tensor) -> Patches:
-        """The `num_queries` patches that match any name best or, failing that, show anything."""
+        """The `num_queries` patches that match any name best. With a refiner, `nameless` is one."""
         scores = patches.logits(names).amax(2)
         if self.refiner:
             scores = scores.maximum(self.nameless(patches)[..., 0])
@@ -114,7 +114,9 @@ class OwlViT(BaseModule):
         assert self.trust is not None
         if not self.calibrator:
             return torch.zeros_like(self.trust.totals)
-        return self.calibrator.rivalry * self.trust.unknown(self.calibrator.caution)
+        # An everyday name has a meaning, however poor its few examples are.
+        strange = self.calibrator.rivalry * self.calibrator.is_strange(self.encoder.names)
+        return strange * self.trust.unknown(self.calibrator.caution)
 
     def refine(self, tokens: Tensor, corners: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
         """Features [B, N, D], and what to add to the logits of the model's own classes, for which

@@ -52,7 +52,7 @@ def test_stored_patches_score_as_the_originals(backend):
     patches, codec = backend.compact(made_up(backend, SCENES["riding"])), PatchCodec(512)
     originals = {name: each.astype(np.float32) for name, each in patches._asdict().items()}
     ours, theirs = (
-        np.log(backend.detector(**each, names=backend.own_names[:50])["query_probabilities"] + 1e-9)
+        np.log(backend.detector(**each, names=backend.own_names[:50])["query_probabilities"] + 1e-6)
         for each in (codec.unpack(codec.pack(patches))._asdict(), originals)
     )
     assert np.abs(ours - theirs).mean() < 0.15 < theirs.std() / 3
@@ -113,3 +113,10 @@ def test_other_words_find_the_same_photograph(real_data, tmp_path):
     index = ImageIndex(tmp_path)
     for query in "person riding bike", "man on a bicycle":
         assert index.search(query)[0].image_id == rider
+
+
+def test_the_names_of_a_query_do_not_compete(backend):
+    matcher = FreeWords(None)
+    entry = matcher.entry(made_up(backend, SCENES["riding"]), 200, 100)
+    alone, both = (matcher.match(matcher.read(q), entry) for q in ("person", "person and man"))
+    assert both[0][0].score == pytest.approx(alone[0][0].score)

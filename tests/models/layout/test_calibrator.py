@@ -4,6 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from mmsgg.export.writing import converted
+from mmsgg.inference.backends.onnx import open_session
 from mmsgg.models.layout.calibrator import VRD_CLASSES, Calibrator
 from mmsgg.models.layout.owl_vit import Patches
 
@@ -62,3 +64,19 @@ def test_with_zeros_for_weights_it_changes_nothing(scene):
     for weight in calibrator.state_dict().values():
         weight.zero_()
     torch.testing.assert_close(calibrator(patches, names), patches.logits(names))
+
+
+@pytest.mark.slow
+def test_a_hopeless_name_keeps_a_finite_logit_in_onnx(scene):
+    calibrator, patches = scene
+    names = calibrator.references[:9].clone()
+    patches = patches._replace(shift=patches.shift - 3)
+
+    class Scores(torch.nn.Module):
+        def forward(self, names):
+            return calibrator(patches, names)
+
+    proto = converted(Scores().eval(), (names,), None, ["names"], ["logits"])
+    (found,) = open_session(proto.SerializeToString()).run(None, {"names": names.numpy()})
+    assert found.min() < -25
+    torch.testing.assert_close(torch.tensor(found), calibrator(patches, names), atol=1e-2, rtol=0)

@@ -130,9 +130,9 @@ def test_a_name_that_means_nothing_starts_from_whatever_looks_like_a_thing(train
     model, images = build(owl_config().model).eval(), torch.randn(1, 3, *SHAPE)
     detector = model.detector
     detector.calibrator.rivalry.fill_(trained)
-    detector.calibrator.references.copy_(detector.encoder.names[:5])
+    detector.calibrator.references.copy_(detector.encoder.names[[0, 2, 3, 4, 5]])
     before = model.adapter.queries(images, []).raw[0]
-    detector.trust.observe(torch.tensor([[[-1.0, -7, 0, 0, 0, 0]]]), torch.ones(1, 1, 6).bool())
+    detector.trust.observe(torch.tensor([[[-1.0, -7, -7, 0, 0, 0]]]), torch.ones(1, 1, 6).bool())
     if trained:
         kept = detector.kept(detector.encoder(images), detector.encoder.names)
         before[..., 1:2] = detector.calibrator.anything(kept) - 3
