@@ -63,10 +63,11 @@ class Describer:
         self.general = [english.implied(word) or english.usual(word) for word in keys]
         self.keys, self.asked = keys, len(vocabulary.entities) <= SHORT_LIST
         table = np.array([KINDS[kind] for kind in self.kinds])
-        table[:, 2:4] *= LENIENCE if self.asked or len(keys) <= SHORT_LIST else 1
+        lenience = LENIENCE if self.asked or len(keys) <= SHORT_LIST else 1
+        table[:, 2:4] *= lenience
         self.preference, self.interest, self.least_pair, self.least, self.further = table.T
         self.preference[[english.usual(word) in PURPOSES for word in keys]] = 0.9
-        self.least_action = LEAST_ACTION * (self.kinds == "action") * (len(keys) > SHORT_LIST)
+        self.least_action = LEAST_ACTION * (self.kinds == "action") * lenience
 
     def distinct(self, entities: Columns, overlaps: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """[N] which of the `wanted` entities are the best guess at a thing."""
