@@ -15,7 +15,7 @@ IN_PHOTOGRAPHS = 60  # What a box in the photographs counts for, beside a name i
 SAME_THING, SAME_LINE = 0.84, 0.12
 
 
-def name_counts(weighted: Iterable[tuple[Source, float]]) -> Counter[str]:
+def name_counts(weighted: Iterable[tuple[Source, int]]) -> Counter[str]:
     """How often each name has a box or, in a source without boxes, stands in a triplet."""
     counts: Counter = Counter()
     for source, weight in weighted:
