@@ -99,9 +99,8 @@ def build(args: argparse.Namespace) -> None:
     frequencies = torch.tensor([float(counts[name]) for name in names])
     calibrator.traits.copy_(name_traits(calibrator.references, frequencies, views))
     tasks = exact_task(classes, vrd, repeats=2), *open_tasks(described, counts, things)
-    train_calibrator(
-        calibrator, [e for task in tasks for e in examples(model.detector, views, task)]
-    )
+    data = [example for task in tasks for example in examples(model.detector, views, task)]
+    train_calibrator(calibrator, data)
     train_prior(model.relation_head.prior, [*sources.values()], things, args.steps)
 
     frozen = builtin.frozen_weights()

@@ -162,12 +162,10 @@ def _boosts(prior: PairPrior, examples: Examples, style: str) -> Tensor:
     actions = torch.tensor([english.kind(english.key(name)) == "action" for name in learnt])
     weights = examples.triplets.shares * ((rows[:, 0] == 0) | (style != "vrd"))
     shares = rows[:, 3].bincount(weights / weights.sum(), len(learnt))
-    boosts = (
-        torch.where(actions, *BOOST_POWERS[style]) * (COMMON / shares.clamp(RARE, COMMON)).log()
-    )
-    odds = examples.odds[0 if style == "vrd" else 1] + np.log(
-        NEGATIVES
-    )  # Related pairs were drawn often.
+    rarity = (COMMON / shares.clamp(RARE, COMMON)).log()
+    boosts = torch.where(actions, *BOOST_POWERS[style]) * rarity
+    # Related pairs were drawn often.
+    odds = examples.odds[0 if style == "vrd" else 1] + np.log(NEGATIVES)
     return torch.cat([boosts.where(prior.rivals == 0, SEARCHED_FOR), odds[None]])
 
 
