@@ -7,7 +7,7 @@ safetensors file, and keeps the result in the user's cache.
 import hashlib
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -89,7 +89,8 @@ def _filled(name: str, int8: bool, weights: Weights | None) -> bytes:
     tensors = {each.name: each for each in proto.graph.initializer if each.doc_string}
     products = {node.input[1] for node in proto.graph.node if node.op_type == "Gemm" and int8}
     layers = products & tensors.keys()
-    for tensor in _with_progress(tensors.values()) if name == ENCODER else tensors.values():
+    empty = tensors.values()
+    for tensor in tracked(empty, "Preparing the model (once)") if name == ENCODER else empty:
         if weights:
             weight = weights[tensor.name.removeprefix("model.detector.encoder.")]
         else:
@@ -106,11 +107,6 @@ def _filled(name: str, int8: bool, weights: Weights | None) -> bytes:
     for node in nodes:
         proto.graph.node.extend(_in_int8(node) if layers.intersection(node.input) else [node])
     return proto.SerializeToString()
-
-
-def _with_progress(tensors: Iterable[Any]) -> Iterable[Any]:
-
-    return tracked(tensors, "Preparing the model (once)")
 
 
 def _in_int8(layer: Any) -> list[Any]:
